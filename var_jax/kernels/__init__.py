@@ -1,0 +1,1 @@
+"""Attention and log-probs: a plain version beside each fast one."""

@@ -1,0 +1,79 @@
+"""Log-probs under the grammar's mask, without ever holding all logits."""
+
+import einops
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from var_jax.kernels.plain import MASKED
+from var_jax.trajectory.kinds import token_mask
+
+CHUNK_LOGITS = 2**27  # Logits held at a time for each row: half a gigabyte.
+
+PerToken = Float[Array, "batch tokens"]
+
+
+def masked_log_softmax(
+    hidden: Float[Array, "*batch width"],
+    head: Float[Array, "vocab width"],
+    kinds: Int[Array, " vocab"],
+    allowed: Int[Array, "*batch"],
+    temperature: float | Array,
+) -> Float[Array, "*batch vocab"]:
+    """The policy's distribution. The sampler and the trainer both call this."""
+    logits = jnp.einsum("...d,vd->...v", hidden, head, preferred_element_type=jnp.float32)
+    return jax.nn.log_softmax(jnp.where(token_mask(allowed, kinds), logits / temperature, MASKED))
+
+
+def plain_logprobs(
+    hidden: Float[Array, "batch tokens width"],
+    head: Float[Array, "vocab width"],
+    kinds: Int[Array, " vocab"],
+    allowed: Int[Array, "batch tokens"],
+    tokens: Int[Array, "batch tokens"],
+    temperature: float,
+) -> tuple[PerToken, PerToken]:
+    """Each token's log-prob, and the entropy of its distribution (which passes no gradient)."""
+    logprobs = masked_log_softmax(hidden, head, kinds, allowed, temperature)
+    entropy = -(jnp.exp(logprobs) * logprobs).sum(-1)
+    return jnp.take_along_axis(logprobs, tokens[..., None], -1)[..., 0], jax.lax.stop_gradient(entropy)
+
+
+@jax.named_scope("logprobs")
+def chunked_logprobs(
+    hidden: Float[Array, "batch tokens width"],
+    head: Float[Array, "vocab width"],
+    kinds: Int[Array, " vocab"],
+    allowed: Int[Array, "batch tokens"],
+    tokens: Int[Array, "batch tokens"],
+    temperature: float,
+    wanted: Bool[Array, "batch tokens"],
+) -> tuple[PerToken, PerToken]:
+    """`plain_logprobs` where `wanted` and 0 elsewhere, a chunk at a time in both directions."""
+    length = tokens.shape[1]
+    chunk = max(CHUNK_LOGITS // len(kinds), 1)
+    if length <= chunk:
+        logprobs, entropy = plain_logprobs(hidden, head, kinds, allowed, tokens, temperature)
+        return jnp.where(wanted, logprobs, 0), jnp.where(wanted, entropy, 0)
+
+    # Wanted tokens go first, so that the chunks that hold only prompt and padding are skipped.
+    order = jnp.argsort(~wanted, axis=1)
+    padded_order = jnp.pad(order, ((0, 0), (0, -length % chunk)), mode="edge")
+
+    def gather(x: Array, index: Int[Array, "batch picks"]) -> Array:
+        return jax.vmap(lambda row, picks: row[picks])(x, index)
+
+    @jax.checkpoint
+    def score(inputs: tuple[Array, ...]) -> tuple[PerToken, PerToken]:
+        hidden, allowed, tokens, wanted = inputs
+        return jax.lax.cond(
+            wanted.any(),
+            lambda: plain_logprobs(hidden, head, kinds, allowed, tokens, temperature),
+            lambda: (jnp.zeros(tokens.shape),) * 2,
+        )
+
+    ordered = (gather(x, padded_order) for x in (hidden, allowed, tokens, wanted))
+    scores = jax.lax.map(score, tuple(einops.rearrange(x, "b (n t) ... -> n b t ...", t=chunk) for x in ordered))
+    restore = jnp.argsort(order, axis=1)
+    logprobs, entropy = (gather(einops.rearrange(x, "n b t -> b (n t)"), restore) for x in scores)
+    return jnp.where(wanted, logprobs, 0), jnp.where(wanted, entropy, 0)

@@ -1,0 +1,57 @@
+"""Attention in plain XLA: the route on a CPU or TPU, and the reference for the fused ones."""
+
+import einops
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+Queries = Float[Array, "batch queries heads head_dim"]
+Keys = Float[Array, "batch keys kv_heads head_dim"]
+LogSumExp = Float[Array, "batch queries heads"]
+
+MASKED = -1e30  # Finite, so that a query that sees nothing stays finite too.
+QUERY_BLOCK = 512  # Scores are held for this many queries at a time.
+
+
+def attention(
+    q: Queries, k: Keys, v: Keys, start: Int[Array, "#batch keys"], end: Int[Array, "#batch keys"]
+) -> tuple[Queries, LogSumExp]:
+    """Query i sees key j when `start[j] <= i < end[j]`. The softmax is in float32."""
+    queries, head_dim = q.shape[1], q.shape[-1]
+
+    def attend(q: Queries, index: Int[Array, " queries"]) -> tuple[Queries, LogSumExp]:
+        q = einops.rearrange(q, "b t (k g) e -> b k g t e", k=k.shape[2])
+        scores = jnp.einsum("bkgte,bske->bkgts", q, k, preferred_element_type=jnp.float32) * head_dim**-0.5
+        i = index[None, :, None]
+        visible = (start[:, None] <= i) & (i < end[:, None])
+        scores = jnp.where(visible[:, None, None], scores, MASKED)
+        peak = jax.lax.stop_gradient(scores.max(-1, keepdims=True))
+        weights = jnp.exp(scores - peak)
+        total = weights.sum(-1, keepdims=True)
+        out = jnp.einsum("bkgts,bske->bkgte", weights.astype(v.dtype), v, preferred_element_type=jnp.float32) / total
+        return (
+            einops.rearrange(out.astype(v.dtype), "b k g t e -> b t (k g) e"),
+            einops.rearrange(peak + jnp.log(total), "b k g t 1 -> b t (k g)"),
+        )
+
+    if queries <= QUERY_BLOCK:
+        return attend(q, jnp.arange(queries))
+    q = jnp.pad(q, ((0, 0), (0, -queries % QUERY_BLOCK), (0, 0), (0, 0)))
+    blocks = einops.rearrange(q, "b (n t) h e -> n b t h e", t=QUERY_BLOCK)
+    indices = jnp.arange(q.shape[1]).reshape(-1, QUERY_BLOCK)
+    out, lse = jax.lax.map(jax.checkpoint(lambda block: attend(*block)), (blocks, indices))
+    out, lse = (einops.rearrange(x, "n b t ... -> b (n t) ...")[:, :queries] for x in (out, lse))
+    return out, lse
+
+
+def tree_attention(q: Queries, k: Keys, v: Keys, end: Int[Array, "batch keys"]) -> Queries:
+    return attention(q, k, v, jnp.arange(k.shape[1])[None], end)[0]
+
+
+def prefix_attention(q: Queries, k: Keys, v: Keys, lengths: Int[Array, " batch"]) -> Queries:
+    return partial_attention(q, k, v, lengths)[0]
+
+
+def partial_attention(q: Queries, k: Keys, v: Keys, lengths: Int[Array, " batch"]) -> tuple[Queries, LogSumExp]:
+    end = jnp.where(jnp.arange(k.shape[1])[None] < lengths[:, None], q.shape[1], 0)
+    return attention(q, k, v, jnp.zeros_like(end), end)

@@ -1,0 +1,87 @@
+"""The language decoder. It is handed its attention, so training, prefill and decoding share every line of it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import einops
+import jax
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from var_jax.kernels.plain import Keys, Queries
+from var_jax.qwen.config import QwenConfig
+from var_jax.qwen.layers import GatedMLP, Linear, RMSNorm, Rotation, parameter, rotary_frequencies, rotate, rotation
+from var_jax.sharding import constrain
+
+Hidden = Float[Array, "batch tokens width"]
+# Takes a layer's queries, keys, values and memory; gives the attended values and what to remember.
+Attend = Callable[[Queries, Keys, Keys, Any], tuple[Queries, Any]]
+
+
+class Attention(nnx.Module):
+    def __init__(self, config: QwenConfig):
+        width, shared = config.hidden_size, config.num_key_value_heads * config.head_dim
+        self.q_proj = Linear(width, width, ("embed", "heads"), bias=True)
+        self.k_proj = Linear(width, shared, ("embed", "heads"), bias=True)
+        self.v_proj = Linear(width, shared, ("embed", "heads"), bias=True)
+        self.o_proj = Linear(width, width, ("heads", "embed"))
+        self.head_dim = config.head_dim
+
+    def __call__(self, x: Hidden, by: Rotation, memory: Any, attend: Attend) -> tuple[Hidden, Any]:
+        q, k, v = (
+            einops.rearrange(project(x), "b t (h e) -> b t h e", e=self.head_dim)
+            for project in (self.q_proj, self.k_proj, self.v_proj)
+        )
+        attended, memory = attend(rotate(q, by), rotate(k, by), v, memory)
+        return self.o_proj(attended.reshape(x.shape)), memory
+
+
+class DecoderLayer(nnx.Module):
+    def __init__(self, config: QwenConfig):
+        self.input_layernorm = RMSNorm(config.hidden_size, config.rms_norm_eps)
+        self.self_attn = Attention(config)
+        self.post_attention_layernorm = RMSNorm(config.hidden_size, config.rms_norm_eps)
+        self.mlp = GatedMLP(config.hidden_size, config.intermediate_size)
+
+    def __call__(self, x: Hidden, by: Rotation, memory: Any, attend: Attend) -> tuple[Hidden, Any]:
+        attended, memory = self.self_attn(self.input_layernorm(x), by, memory, attend)
+        x = constrain(x + attended, ("batch",))
+        return x + self.mlp(self.post_attention_layernorm(x)), memory
+
+
+class Decoder(nnx.Module):
+    def __init__(self, config: QwenConfig):
+        self.embed_tokens = nnx.Dict(weight=parameter((config.vocab_size, config.hidden_size), ("vocab", "embed")))
+        # Unrolled rather than scanned: a scan over a stacked cache copies it for every token.
+        self.layers = nnx.List([DecoderLayer(config) for _ in range(config.num_hidden_layers)])
+        self.norm = RMSNorm(config.hidden_size, config.rms_norm_eps)
+        self.config = config
+
+    def embed(self, tokens: Int[Array, "batch tokens"]) -> Hidden:
+        return self.embed_tokens.weight[...][tokens]
+
+    @jax.named_scope("decoder")
+    def __call__(
+        self,
+        x: Hidden,
+        positions: Int[Array, "batch tokens 3"],
+        attend: Attend,
+        memories: Sequence[Any] | None = None,
+        *,
+        remat: bool = False,
+    ) -> tuple[Hidden, list[Any]]:
+        # M-RoPE: each frequency turns with one of the three position axes.
+        axis_of_frequency = np.repeat(np.arange(3), self.config.mrope_section)
+        frequencies = rotary_frequencies(len(axis_of_frequency), self.config.rope_theta)
+        by = rotation(positions[..., axis_of_frequency], frequencies)
+
+        def run(layer: DecoderLayer, x: Hidden, memory: Any) -> tuple[Hidden, Any]:
+            return layer(x, by, memory, attend)
+
+        traced_once = jax.jit(jax.checkpoint(run) if remat else run)
+        remembered = []
+        for layer, memory in zip(self.layers, memories or [None] * len(self.layers), strict=True):
+            x, memory = traced_once(layer, x, memory)
+            remembered.append(memory)
+        return self.norm(x), remembered

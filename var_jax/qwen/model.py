@@ -1,0 +1,110 @@
+"""Qwen2.5-VL: the tower and the decoder, run on packed token trees."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import einops
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.sharding import Mesh, NamedSharding
+from jaxtyping import Array, DTypeLike, Float, Int
+
+from var_jax.kernels.attention import KeyValues, tree_attention
+from var_jax.kernels.plain import Keys, Queries
+from var_jax.qwen.config import QwenConfig
+from var_jax.qwen.decoder import Decoder, Hidden
+from var_jax.qwen.layers import Linear
+from var_jax.qwen.vision import VisionTower, Windows
+from var_jax.sharding import sharding
+
+Weights = dict[str, Array]  # By the tensor names of the original release.
+EMBEDDING, HEAD, VISION_PREFIX = "model.embed_tokens.weight", "lm_head.weight", "visual."
+
+
+class Inputs(NamedTuple):
+    """Rows of token trees. A row holds its own images, so rows can go to any device or micro-batch."""
+
+    tokens: Int[Array, "batch tokens"]
+    positions: Int[Array, "batch tokens 3"]
+    end: Int[Array, "batch tokens"]
+    cell: Int[Array, "batch tokens"]  # Which of the row's image features stands here; -1 for text.
+    windows: Windows | None
+
+
+class QwenVL(nnx.Module):
+    def __init__(self, config: QwenConfig):
+        self.visual = VisionTower(config.vision, config.hidden_size)
+        self.model = Decoder(config)
+        tied = config.tie_word_embeddings
+        self.lm_head = None if tied else Linear(config.hidden_size, config.vocab_size, ("embed", "vocab"))
+
+    @property
+    def head(self) -> Float[Array, "vocab width"]:
+        return (self.model.embed_tokens if self.lm_head is None else self.lm_head).weight[...]
+
+    def see(self, inputs: Inputs, *, remat: bool = False) -> Hidden | None:
+        """Each token's image feature, which means something where `inputs.cell` does."""
+        if inputs.windows is None:
+            return None
+        images = jax.tree.map(lambda x: einops.rearrange(x, "b i ... -> (b i) ..."), inputs.windows)
+        features = einops.rearrange(self.visual(images, remat=remat), "(b i) c d -> b (i c) d", b=len(inputs.tokens))
+        return jax.vmap(lambda row, cells: row[cells])(features, inputs.cell)
+
+    def read(self, inputs: Inputs, features: Hidden | None, *, remat: bool = False) -> tuple[Hidden, list[KeyValues]]:
+        """Each token's final hidden state, and each layer's keys and values."""
+
+        def attend(q: Queries, k: Keys, v: Keys, _: None) -> tuple[Queries, KeyValues]:
+            return tree_attention(q, k, v, inputs.end), KeyValues(k, v)
+
+        x = self.model.embed(inputs.tokens)
+        if features is not None:
+            x = jnp.where(inputs.cell[..., None] >= 0, features, x)
+        return self.model(x, inputs.positions, attend, remat=remat)
+
+    def __call__(self, inputs: Inputs) -> tuple[Hidden, list[KeyValues]]:
+        return self.read(inputs, self.see(inputs))
+
+
+def _name(path: tuple[object, ...]) -> str:
+    return ".".join(map(str, path))
+
+
+@functools.cache
+def _skeleton(config: QwenConfig) -> tuple[nnx.GraphDef, list[tuple[tuple, nnx.Variable]]]:
+    graph, state = nnx.split(QwenVL(config))
+    return graph, list(nnx.to_flat_state(state))
+
+
+def bind(config: QwenConfig, weights: Weights) -> QwenVL:
+    """The model with these weights. It computes in their dtype."""
+    graph, parameters = _skeleton(config)
+    state = {path: parameter.replace(weights[_name(path)]) for path, parameter in parameters}
+    return nnx.merge(graph, nnx.from_flat_state(state))
+
+
+def shapes(config: QwenConfig) -> dict[str, tuple[int, ...]]:
+    return {_name(path): parameter.get_value().shape for path, parameter in _skeleton(config)[1]}
+
+
+def shardings(config: QwenConfig, mesh: Mesh) -> dict[str, NamedSharding]:
+    _, parameters = _skeleton(config)
+    return {_name(path): sharding(mesh, leaf.axes, leaf.get_value().shape) for path, leaf in parameters}
+
+
+def cast(weights: Weights, dtype: DTypeLike) -> Weights:
+    return {name: weight.astype(dtype) for name, weight in weights.items()}
+
+
+def random_weights(config: QwenConfig, mesh: Mesh, seed: int) -> Weights:
+    """Float32 weights to train from scratch: unit norms, zero biases, and matrices scaled by their fan-in."""
+    rng, placements = np.random.default_rng(seed), shardings(config, mesh)
+
+    def draw(name: str, shape: tuple[int, ...]) -> np.ndarray:
+        if len(shape) == 1:
+            return np.full(shape, name.endswith("weight"), np.float32)
+        return rng.standard_normal(shape, np.float32) / math.sqrt(math.prod(shape[1:]))
+
+    return {name: jax.device_put(draw(name, shape), placements[name]) for name, shape in shapes(config).items()}

@@ -1,0 +1,1 @@
+"""The token tree, the grammar, the reply and its parser."""
