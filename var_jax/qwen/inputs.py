@@ -36,7 +36,7 @@ def _window_slots(rows: int, columns: int, side: int) -> Int[np.ndarray, " cells
 @functools.lru_cache(maxsize=1024)
 def _patch_places(rows: int, columns: int, merge: int) -> Int[np.ndarray, "cells patches 2"]:
     places = np.indices((rows * merge, columns * merge))
-    return einops.rearrange(places, "axis (r m) (c n) -> (r c) (m n) axis", m=merge, n=merge)
+    return einops.rearrange(places, "yx (r m) (c n) -> (r c) (m n) yx", m=merge, n=merge)
 
 
 def collate(trees: Sequence[TokenTree], config: VisionConfig) -> Inputs:

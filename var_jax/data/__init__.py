@@ -1,0 +1,1 @@
+"""Records, images, prompts, readers and the built-in scenes."""

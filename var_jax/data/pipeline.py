@@ -1,0 +1,29 @@
+"""Shuffled batches, prepared ahead of the device by Grain."""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import grain
+import numpy as np
+
+Example = TypeVar("Example")
+Batch = TypeVar("Batch")
+
+MAX_THREADS = 8
+
+
+def batches(
+    source: Any,
+    prepare: Callable[[Any, np.random.Generator], Example],
+    combine: Callable[[list[Example]], Batch],
+    *,
+    batch_size: int,
+    steps: int,
+    seed: int,
+) -> grain.IterDataset[Batch]:
+    """Epoch after epoch. The batch of any step depends only on the source, the seed and that step's number."""
+    examples = grain.MapDataset.source(source).seed(seed).shuffle().repeat().random_map(prepare)
+    threads = min(max((os.cpu_count() or 1) - 1, 1), MAX_THREADS)
+    ahead = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + 1)
+    return examples[: steps * batch_size].batch(batch_size, batch_fn=list).map(combine).to_iter_dataset(ahead)

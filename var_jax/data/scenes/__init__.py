@@ -1,0 +1,1 @@
+"""Drawn scenes with exact boxes, and the small model that learns them."""

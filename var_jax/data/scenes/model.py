@@ -1,0 +1,57 @@
+"""A Qwen2.5-VL small enough to learn the scenes on a CPU, with a tokenizer of its own."""
+
+import jax.numpy as jnp
+from jax.sharding import Mesh
+
+from var_jax.data.prompts import PROBE, PROBE_NO, PROBE_YES, brief
+from var_jax.data.scenes.lessons import exchanges
+from var_jax.data.scenes.suites import LEVELS, pose
+from var_jax.data.scenes.world import SIDE
+from var_jax.qwen.config import QwenConfig, VisionConfig
+from var_jax.qwen.model import random_weights
+from var_jax.qwen.policy import Limits, Policy
+from var_jax.qwen.tokenizer import VISION_TOKENS, Tokenizer
+
+CONFIG = QwenConfig(
+    num_hidden_layers=3,
+    hidden_size=96,
+    intermediate_size=192,
+    num_attention_heads=3,
+    num_key_value_heads=1,
+    vocab_size=448,
+    rope_theta=100.0,
+    mrope_section=(4, 6, 6),
+    vision=VisionConfig(depth=1, hidden_size=48, intermediate_size=96, num_heads=1, fullatt_block_indexes=()),
+)
+
+# Qwen's chat format, without a system turn.
+CHAT_TEMPLATE = (
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n"
+    "{% if message.content is string %}{{ message.content }}{% else %}{% for part in message.content %}"
+    "{{ '<|vision_start|><|image_pad|><|vision_end|>' if part.type == 'image' else part.text }}"
+    "{% endfor %}{% endif %}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+def make_tokenizer() -> Tokenizer:
+    """Qwen's byte-level tokenizer, with merges that make each word of the scenes one token."""
+    from transformers import Qwen2Tokenizer  # Takes seconds to import.
+
+    corpus = ["user\nassistant\n", PROBE + PROBE_YES + PROBE_NO, brief("", ["option"])]
+    for level in LEVELS:
+        for index in range(300):
+            _, scene, problem = pose(level, "pretrain", index)
+            corpus += [text for exchange in exchanges(scene, problem) for text in exchange]
+    corpus += [" no nothing it is absent from"]
+    special = ["<|im_start|>", "<|im_end|>", *VISION_TOKENS.values()]
+    pretrained = Qwen2Tokenizer().train_new_from_iterator(
+        corpus, CONFIG.vocab_size - 12, new_special_tokens=special, show_progress=False
+    )
+    pretrained.chat_template, pretrained.eos_token = CHAT_TEMPLATE, "<|im_end|>"
+    return Tokenizer(pretrained)
+
+
+def untrained_policy(mesh: Mesh, dtype: jnp.dtype, seed: int) -> Policy:
+    weights = random_weights(CONFIG, mesh, seed)
+    return Policy(CONFIG, weights, make_tokenizer(), Limits(max_pixels=SIDE * SIDE), mesh, dtype)

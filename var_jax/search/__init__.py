@@ -1,0 +1,1 @@
+"""The grammar-masked tree search: its kernel, cache, validators and driver."""

@@ -1,0 +1,40 @@
+"""What a search may do."""
+
+import dataclasses
+
+from var_jax.errors import require
+from var_jax.search.validators import VALIDATORS
+from var_jax.trajectory.grammar import MAX_NUMBER, MIN_TOKENS
+
+MAX_TOKENS = 65_536
+
+
+@dataclasses.dataclass(frozen=True)
+class SearchSettings:
+    plain: bool = False  # No grammar, for a model that has not been cold-started.
+    backtrack: bool = True  # Off: the format stays, `<backtrack>` is masked and no validator runs.
+    max_children: int = 3  # The paper's B.
+    max_depth: int = 10  # The paper's T_max. The perception is at depth 1.
+    max_tokens: int = 1024  # For the whole tree, abandoned branches included.
+    temperature: float = 0.0  # At 0, first tries are greedy and retries sample at 1.
+    validators: tuple[str, ...] = ("geometric", "semantic", "coherence")
+    min_iou: float = 0.5  # The geometric validator's threshold.
+    min_coherence: float = 0.5  # The coherence validator's.
+
+    # These change the speed and never the trees.
+    rows: int = 128  # Searches that are decoded at once.
+    rows_per_prompt: int = 8  # At most so many of them share one stored prompt.
+    slice_tokens: int = 32  # Decoded between two visits of the host.
+
+    def __post_init__(self) -> None:
+        least = 1 if self.plain else MIN_TOKENS
+        require(least <= self.max_tokens <= MAX_TOKENS, f"max_tokens must be from {least} to {MAX_TOKENS}")
+        require(1 <= self.max_depth <= MAX_NUMBER, f"max_depth must be from 1 to {MAX_NUMBER}")
+        require(self.temperature >= 0, "temperature must not be negative")
+        for name in ("max_children", "rows", "rows_per_prompt", "slice_tokens"):
+            require(getattr(self, name) >= 1, f"{name} must be at least 1")
+        require(set(self.validators) <= set(VALIDATORS), f"validators {self.validators} must be of {list(VALIDATORS)}")
+
+    @property
+    def active_validators(self) -> tuple[str, ...]:
+        return self.validators if self.backtrack and not self.plain else ()

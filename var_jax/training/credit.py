@@ -1,0 +1,38 @@
+"""From a scored search to the targets of its token tree."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from var_jax.trajectory.kinds import FORCED
+from var_jax.trajectory.reply import Reply, Stop, ancestry
+from var_jax.trajectory.text import reply_at
+from var_jax.trajectory.tree import Span, Targets
+
+_FORCED = frozenset(FORCED)
+
+
+def attempts(reply: Reply) -> list[Reply]:
+    """A reply for each perception that the search tried: the surviving one, and the last path under each other."""
+    leaves = {ancestry(reply.vertices, index)[0]: index for index in range(1, len(reply.vertices))}
+    surviving = ancestry(reply.vertices, reply.leaf)[0]
+    return [reply if top == surviving else reply_at(reply.vertices, leaf, Stop.TRIES) for top, leaf in leaves.items()]
+
+
+def credited(reply: Reply, advantages: Sequence[float]) -> list[Span]:
+    """The whole tree, abandoned branches included, as branches for its prompt.
+
+    Every sampled token gets the advantage: the reply's one, or its attempt's if there is one for each.
+    Forced tokens get no loss.
+    """
+    children: list[list[int]] = [[] for _ in reply.vertices]
+    for index, vertex in enumerate(reply.vertices[1:], start=1):
+        children[vertex.parent].append(index)
+
+    def span(index: int, advantage: float) -> Span:
+        vertex = reply.vertices[index]
+        sampled = [allowed not in _FORCED for allowed in vertex.allowed]
+        targets = Targets(sampled, vertex.allowed, advantage, vertex.logprobs)
+        return Span(vertex.tokens, targets, [span(child, advantage) for child in children[index]])
+
+    return list(map(span, children[0], np.broadcast_to(advantages, len(children[0]))))

@@ -1,0 +1,96 @@
+"""One update, for SFT and GRPO alike: accumulate the gradient over micro-batches, then step the master weights."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int
+
+from var_jax.kernels.logprobs import PerToken, chunked_logprobs
+from var_jax.qwen.config import QwenConfig
+from var_jax.qwen.decoder import Hidden
+from var_jax.qwen.model import QwenVL, Weights, bind, cast
+from var_jax.training.losses import Loss, Scores
+from var_jax.training.packing import Batch
+
+Metrics = dict[str, Float[Array, ""]]
+
+
+class TrainState(NamedTuple):
+    weights: Weights  # Those that train, in float32.
+    optimizer: optax.OptState
+    skipped: Int[Array, ""]  # Steps dropped for a gradient that was not finite.
+
+
+class Constants(NamedTuple):
+    frozen: Weights
+    reference: Weights | None  # The first values of the weights that train.
+    kinds: Int[Array, " vocab"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Objective:
+    config: QwenConfig
+    dtype: jnp.dtype
+    loss: Loss
+    temperature: float = 1.0
+    remat: bool = False
+
+
+def score_tokens(
+    objective: Objective, model: QwenVL, features: Hidden | None, rows: Batch, kinds: Int[Array, " vocab"]
+) -> tuple[PerToken, PerToken]:
+    """The log-prob and entropy of each target, from its parent's hidden state and under the mask it was drawn with."""
+    hidden, _ = model.read(rows.inputs, features, remat=objective.remat)
+    before = jax.vmap(lambda row, parents: row[parents])(hidden, rows.parent)
+    allowed, wanted = rows.targets.allowed, rows.targets.weight != 0
+    return chunked_logprobs(before, model.head, kinds, allowed, rows.inputs.tokens, objective.temperature, wanted)
+
+
+def gradient(objective: Objective, weights: Weights, constants: Constants, batch: Batch) -> tuple[Weights, Metrics]:
+    """The float32 gradient of the loss's mean over all targets of the batch, however it is split."""
+    config, frozen = objective.config, cast(constants.frozen, objective.dtype)
+    total = batch.targets.weight.sum()
+    rounded = cast(weights, objective.dtype)  # As the sampler sees them.
+
+    def loss(weights: Weights, rows: Batch) -> tuple[Array, Metrics]:
+        model, reference_logprobs = bind(config, weights | frozen), None
+        features = model.see(rows.inputs, remat=objective.remat)
+        if constants.reference is not None:
+            reference = bind(config, constants.reference | frozen)
+            seen = features if frozen else reference.see(rows.inputs)  # A frozen tower is the reference's too.
+            reference_logprobs, _ = score_tokens(objective, reference, seen, rows, constants.kinds)
+        scores = Scores(*score_tokens(objective, model, features, rows, constants.kinds), reference_logprobs)
+        per_token, logged = objective.loss(scores, rows.targets)
+        means = {name: (rows.targets.weight * x).sum() / total for name, x in {"loss": per_token, **logged}.items()}
+        return means["loss"], means
+
+    @jax.jit
+    def share(index: Int[Array, ""]) -> tuple[Weights, Metrics]:
+        gradients, metrics = jax.grad(loss, has_aux=True)(rounded, jax.tree.map(lambda x: x[index], batch))
+        return cast(gradients, jnp.float32), metrics
+
+    has_targets = batch.targets.weight.any(axis=(1, 2))
+    used = len(has_targets) - jnp.argmax(has_targets[::-1])
+    zeros = jax.tree.map(jnp.zeros_like, share.eval_shape(used))
+    return jax.lax.fori_loop(0, used, lambda index, sums: jax.tree.map(jnp.add, sums, share(index)), zeros)
+
+
+def update(
+    objective: Objective,
+    optimizer: optax.GradientTransformation,
+    state: TrainState,
+    constants: Constants,
+    batch: Batch,
+    learning_rate: Float[Array, ""],
+) -> tuple[TrainState, Metrics]:
+    gradients, metrics = gradient(objective, state.weights, constants, batch)
+    with jax.named_scope("optimizer"):
+        updates, moments = optimizer.update(gradients, state.optimizer, state.weights)
+        weights = optax.apply_updates(state.weights, optax.tree.scale(learning_rate, updates))
+        norm = optax.tree.norm(gradients)
+        stepped, kept = TrainState(weights, moments, state.skipped), state._replace(skipped=state.skipped + 1)
+        state = optax.tree.where(jnp.isfinite(norm), stepped, kept)
+    return state, metrics | {"gradient_norm": norm, "skipped_steps": state.skipped}
