@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import string
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
 from PIL import Image
@@ -39,3 +39,7 @@ class Records(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, index: int, /) -> Record: ...
+
+
+def each(records: Records) -> Iterator[Record]:
+    return (records[index] for index in range(len(records)))

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import huggingface_hub
 import jax.numpy as jnp
@@ -62,7 +62,15 @@ def _limits(preprocessor: dict[str, Any]) -> Limits:
     )
 
 
-def load(folder: Path, mesh: Mesh, dtype: jnp.dtype) -> Policy:
+class Contents(NamedTuple):
+    config: architecture.QwenConfig
+    stored: dict[str, tensors.Stored]
+    tokenizer: Tokenizer
+    limits: Limits
+
+
+def inspect(folder: Path) -> Contents:
+    """All of a checkpoint but its weights' values, checked for consistency."""
     with located(f"model {folder}"):
         # Newer releases of transformers keep the image processor inside the processor's config.
         preprocessor = read_json(folder / "processor_config.json", optional=True).get("image_processor")
@@ -70,7 +78,12 @@ def load(folder: Path, mesh: Mesh, dtype: jnp.dtype) -> Policy:
         config = architecture.from_json(read_json(folder / "config.json"), preprocessor)
         stored, tokenizer = tensors.survey(folder, config), load_tokenizer(folder)
         require(tokenizer.size <= config.vocab_size, f"its {tokenizer.size} tokens exceed {config.vocab_size} rows")
-        return Policy(config, tensors.read_weights(stored, config, mesh), tokenizer, _limits(preprocessor), mesh, dtype)
+        return Contents(config, stored, tokenizer, _limits(preprocessor))
+
+
+def load(folder: Path, mesh: Mesh, dtype: jnp.dtype) -> Policy:
+    config, stored, tokenizer, limits = inspect(folder)
+    return Policy(config, tensors.read_weights(stored, config, mesh), tokenizer, limits, mesh, dtype)
 
 
 def save(policy: Policy, folder: Path) -> None:

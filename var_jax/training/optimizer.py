@@ -44,9 +44,10 @@ def make_optimizer(settings: OptimizerSettings, tag_ids: Sequence[int]) -> optax
         return {name: weight.ndim > 1 for name, weight in weights.items()}
 
     def inner_matrices(weights: Weights) -> dict[str, optax.contrib.MuonDimensionNumbers | None]:
-        inner = optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=0)
-        tables = (EMBEDDING, HEAD)  # These, and all that is not a matrix, go to Adam.
-        return {n: inner if getattr(w, "ndim", 0) == 2 and n not in tables else None for n, w in weights.items()}
+        # The embedding, the head and all vectors are left to Adam.
+        ranks = {name: getattr(weight, "ndim", 0) * (name not in (EMBEDDING, HEAD)) for name, weight in weights.items()}
+        numbers = optax.contrib.MuonDimensionNumbers
+        return {name: numbers(tuple(range(1, rank)), 0) if rank > 1 else None for name, rank in ranks.items()}
 
     def hasten_tags(updates: Weights, _: Weights | None) -> Weights:
         ratio, rows = settings.tag_learning_rate / settings.learning_rate, np.array(tag_ids, int)

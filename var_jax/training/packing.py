@@ -1,5 +1,7 @@
 """Packs token trees into rows, and rows into micro-batches."""
 
+import heapq
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -26,18 +28,20 @@ class Batch(NamedTuple):
         return int(((self.parent >= 0) | (self.inputs.end > np.arange(self.parent.shape[-1]) + 1)).sum())
 
 
-def _first_fit(spans: Sequence[Span], room: int) -> list[list[Span]]:
-    """Longest first, each into the first bin with room. A span that is too long gets a bin to itself."""
-    bins: list[list[Span]] = []
-    free: list[int] = []
-    for size, span in sorted(((len(span), span) for span in spans), key=lambda pair: -pair[0]):
-        index = next((index for index, left in enumerate(free) if size <= left), len(bins))
-        if index == len(bins):
-            bins.append([])
-            free.append(room)
-        bins[index].append(span)
-        free[index] -= size
-    return bins
+def _spread(spans: Sequence[Span], room: int, multiple: int = 1) -> list[list[Span]]:
+    """Evenly filled bins, as few as will do and a multiple of `multiple`. No span is longer than `room`."""
+    longest_first = sorted(((len(span), span) for span in spans), key=lambda pair: -pair[0])
+    count = math.ceil(sum(size for size, _ in longest_first) / room / multiple) * multiple
+    while True:
+        bins: list[list[Span]] = [[] for _ in range(count)]
+        loads = [(0, index) for index in range(count)]
+        for size, span in longest_first:
+            load, index = loads[0]
+            heapq.heapreplace(loads, (load + size, index))
+            bins[index].append(span)
+        if max(loads)[0] <= room:
+            return bins
+        count += multiple
 
 
 def under(prompt: Sequence[Span], branches: Sequence[Span], row_tokens: int) -> list[Span]:
@@ -45,15 +49,16 @@ def under(prompt: Sequence[Span], branches: Sequence[Span], row_tokens: int) -> 
     room = row_tokens - sum(map(len, prompt))
     # If a branch overflows anyway, sharing a long prompt saves more than short rows would.
     room = room if room >= max(map(len, branches)) else max(row_tokens, *map(len, branches))
-    return [chain(prompt, some) for some in _first_fit(branches, room)]
+    return [chain(prompt, some) for some in _spread(branches, room) if some]
 
 
 def pack(trees: Sequence[Span], vision: VisionConfig, *, row_tokens: int, rows: int) -> Batch:
     """Micro-batches of `rows` rows. A tree longer than `row_tokens` lengthens the rows; nothing is ever cut."""
     longest = max(map(len, trees))
     room = row_tokens if longest <= row_tokens else bucket(longest, MIN_TOKENS)
-    bins = _first_fit(trees, room)
-    length = min(room, bucket(max(sum(map(len, spans)) for spans in bins), MIN_TOKENS))
+    bins = _spread(trees, room, rows)
+    fullest = max(sum(map(len, spans)) for spans in bins)
+    length = room if 2 * fullest > room else min(room, bucket(fullest, MIN_TOKENS))
     # The update skips empty micro-batches, so rounding their number up costs no time and saves compilations.
     micro_batches = 1
     while micro_batches * rows < len(bins):

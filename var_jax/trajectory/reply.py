@@ -113,6 +113,9 @@ class Reply:
     answer: str
     perception: Evidence
 
+    def __repr__(self) -> str:
+        return f"Reply(answer={self.answer!r}, boxes={[box.to_list() for box in self.boxes]}, stop='{self.stop}')"
+
     @property
     def path(self) -> list[Vertex]:
         return [self.vertices[index] for index in ancestry(self.vertices, self.leaf)]
@@ -163,11 +166,3 @@ class Reply:
         ]
         boxes = [box.to_list() for box in self.boxes]
         return {"answer": self.answer, "boxes": boxes, "text": self.text, "stop": self.stop, "tree": tree}
-
-    def outline(self) -> str:
-        """The tree, a vertex a line, with `x` beside what was abandoned."""
-        kept, lines = ancestry(self.vertices, self.leaf), []
-        for index, vertex in enumerate(self.vertices[1:], start=1):
-            note = f"  <- {vertex.rejection.validator}: {vertex.rejection.reason}" if vertex.rejection else ""
-            lines.append(f"{' ' if index in kept else 'x'} {'  ' * vertex.depth}{vertex.role}: {vertex.content}{note}")
-        return "\n".join(lines)

@@ -1,31 +1,39 @@
 """Pre-training, which stands in for a base model: descriptions, short answers and text-only questions."""
 
-import collections
-
 from var_jax.data.prompts import Processor, brief
 from var_jax.data.record import Query
 from var_jax.data.scenes.suites import Problem, pose
-from var_jax.data.scenes.world import DIRECTIONS, Scene, neighbour
+from var_jax.data.scenes.world import CELLS, DIRECTIONS, SHAPES, Scene, Thing, neighbour
 from var_jax.trajectory.tree import Span, chain
 
 DESCRIBE = "Describe the image."
-QUESTIONS_PER_SCENE = 4
+BOX_RATE = 0.4
+TEXT_ONLY_RATE = 0.1
+
+
+def describe(scene: Scene) -> str:
+    """Each shape in random order, with its colour, sometimes its box, and what stands next to it."""
+    rng = scene.rng
+
+    def phrase(name: str, thing: Thing | None) -> str:
+        return f" {name} is {thing.colour}{thing.box if rng.random() < BOX_RATE else ''}" if thing else f" {name} is absent"
+
+    phrases = []
+    for shape in rng.sample(SHAPES, len(SHAPES)):
+        things = [thing for thing in scene.things.values() if thing.shape == shape]
+        thing = min(things, key=lambda thing: (not thing.small, thing.cell), default=None)
+        phrases.append(phrase(f"small {shape}" if thing and thing.small else shape, thing))
+        if thing:
+            ways = [way for way in DIRECTIONS if neighbour(thing.cell, way) in scene.things]
+            way = rng.choice(ways or list(DIRECTIONS))
+            if ways or rng.random() < 0.15:
+                phrases.append(phrase(way, scene.things.get(neighbour(thing.cell, way))))
+    return "".join(phrases)
 
 
 def exchanges(scene: Scene, problem: Problem) -> list[tuple[str, str]]:
     """Questions about a scene, with their replies."""
-    things = sorted(scene.things.values(), key=lambda thing: thing.cell)
-    counts = collections.Counter(thing.shape for thing in things)
-    facts = []
-    for thing in (thing for thing in things if counts[thing.shape] == 1):
-        facts.append((brief(f"What colour is the {thing.shape}?"), thing.colour))
-        facts.append((f"Where is the {thing.shape}?", f" {thing.name}{thing.box}"))
-        for way in DIRECTIONS:
-            if other := scene.things.get(neighbour(thing.cell, way)):
-                facts.append((brief(f"From a {thing.shape} go {way}. What colour is there?"), other.colour))
-    description = "".join(f" {thing.name}{thing.box}" for thing in things)
-    chosen = scene.rng.sample(facts, min(len(facts), QUESTIONS_PER_SCENE))
-    return [(DESCRIBE, description), (brief(problem.question), problem.answer), *chosen]
+    return [(DESCRIBE, describe(scene)), (brief(problem.question), problem.answer)]
 
 
 def lesson(level: str, index: int, processor: Processor) -> list[Span]:

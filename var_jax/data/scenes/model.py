@@ -6,7 +6,6 @@ from jax.sharding import Mesh
 from var_jax.data.prompts import PROBE, PROBE_NO, PROBE_YES, brief
 from var_jax.data.scenes.lessons import exchanges
 from var_jax.data.scenes.suites import LEVELS, pose
-from var_jax.data.scenes.world import SIDE
 from var_jax.qwen.config import QwenConfig, VisionConfig
 from var_jax.qwen.model import random_weights
 from var_jax.qwen.policy import Limits, Policy
@@ -20,8 +19,16 @@ CONFIG = QwenConfig(
     num_key_value_heads=1,
     vocab_size=448,
     rope_theta=100.0,
-    mrope_section=(4, 6, 6),
-    vision=VisionConfig(depth=1, hidden_size=48, intermediate_size=96, num_heads=1, fullatt_block_indexes=()),
+    mrope_section=(1, 3, 12),
+    vision=VisionConfig(
+        depth=1,
+        hidden_size=48,
+        intermediate_size=96,
+        num_heads=1,
+        fullatt_block_indexes=(),
+        image_mean=(0.15,) * 3,
+        image_std=(0.3,) * 3,
+    ),
 )
 
 # Qwen's chat format, without a system turn.
@@ -43,7 +50,7 @@ def make_tokenizer() -> Tokenizer:
         for index in range(300):
             _, scene, problem = pose(level, "pretrain", index)
             corpus += [text for exchange in exchanges(scene, problem) for text in exchange]
-    corpus += [" no nothing it is absent from"]
+    corpus += [" it from"]
     special = ["<|im_start|>", "<|im_end|>", *VISION_TOKENS.values()]
     pretrained = Qwen2Tokenizer().train_new_from_iterator(
         corpus, CONFIG.vocab_size - 12, new_special_tokens=special, show_progress=False
@@ -52,6 +59,6 @@ def make_tokenizer() -> Tokenizer:
     return Tokenizer(pretrained)
 
 
-def untrained_policy(mesh: Mesh, dtype: jnp.dtype, seed: int) -> Policy:
+def untrained_policy(limits: Limits, mesh: Mesh, dtype: jnp.dtype, seed: int) -> Policy:
     weights = random_weights(CONFIG, mesh, seed)
-    return Policy(CONFIG, weights, make_tokenizer(), Limits(max_pixels=SIDE * SIDE), mesh, dtype)
+    return Policy(CONFIG, weights, make_tokenizer(), limits, mesh, dtype)

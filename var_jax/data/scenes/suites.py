@@ -35,8 +35,8 @@ def _besides(*shapes: str) -> list[str]:
     return [shape for shape in SHAPES if shape not in shapes]
 
 
-def _seen(thing: Thing) -> str:
-    return f" {thing.name}<box>{thing.box}</box>"
+def _seen(name: str, thing: Thing | None) -> str:
+    return f" {name} is {thing.colour}<box>{thing.box}</box>" if thing else f" {name} is absent"
 
 
 def _nodes(*texts: str) -> list[str]:
@@ -50,7 +50,7 @@ def small_targets(scene: Scene, level: Level) -> Problem:
     scene.clutter(level.small_things + 1, _besides(target.shape), SMALL)
     scene.clutter(level.things, SHAPES)
     question = f"What colour is the small {target.shape}?"
-    return Problem(question, target.colour, [target], _seen(target), _nodes(f"it is {target.colour}"))
+    return Problem(question, target.colour, [target], _seen(f"small {target.shape}", target), _nodes(f"it is {target.colour}"))
 
 
 def false_premises(scene: Scene, level: Level) -> Problem:
@@ -62,8 +62,8 @@ def false_premises(scene: Scene, level: Level) -> Problem:
     target = None if absent else scene.add([shape], colours=unusual)
     scene.clutter(level.things, _besides(shape))
     if target is None:
-        return Problem(question, "none", [], f" no {shape}", _nodes("it is absent"))
-    return Problem(question, target.colour, [target], _seen(target), _nodes(f"it is {target.colour}"))
+        return Problem(question, "none", [], _seen(shape, None), _nodes("it is absent"))
+    return Problem(question, target.colour, [target], _seen(shape, target), _nodes(f"it is {target.colour}"))
 
 
 def _walk(scene: Scene, shape: str, route: Sequence[str], *, dead_end: bool) -> list[Thing]:
@@ -88,12 +88,11 @@ def long_chains(scene: Scene, level: Level) -> Problem:
     scene.clutter(level.things, _besides(shape))
 
     def sights(walk: list[Thing]) -> str:
-        onward = [*map(_seen, walk[1:]), " nothing"]
-        return _seen(walk[0]) + "".join(f" {way}{sight}" for way, sight in zip(route, onward, strict=False))
+        return "".join(map(_seen, [shape, *route], [*walk, None]))
 
     def steps(walk: list[Thing]) -> list[str]:
-        onward = [*(thing.colour for thing in walk[1:]), "nothing"]
-        return _nodes(f"from {walk[0].name}", *(f"{way} is {name}" for way, name in zip(route, onward, strict=False)))
+        onward = [*(thing.colour for thing in walk[1:]), "absent"]
+        return _nodes(f"from {walk[0].colour}", *(f"{way} is {name}" for way, name in zip(route, onward, strict=False)))
 
     walks = sorted(filter(None, [chain, decoy]), key=lambda walk: walk[0].cell)
     detour = [*steps(decoy), "<backtrack>01"] if decoy else []

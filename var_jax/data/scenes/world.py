@@ -29,6 +29,9 @@ SMALL, LARGE = 12, 22
 Cell = tuple[int, int]  # Row and column.
 CELLS = [(row, column) for row in range(GRID) for column in range(GRID)]
 
+# A dim wash that reddens downwards and turns blue to the right.
+_BACKGROUND = (np.indices((SIDE, SIDE))[[0, 0, 1]].transpose(1, 2, 0) * (0.6, 0, 0.6) + 10).astype(np.uint8)
+
 
 def neighbour(cell: Cell, direction: str) -> Cell:
     down, right = DIRECTIONS[direction]
@@ -41,10 +44,6 @@ class Thing:
     shape: str
     colour: str
     box: Box
-
-    @property
-    def name(self) -> str:
-        return f"{self.colour} {self.shape}"
 
     @property
     def small(self) -> bool:
@@ -79,7 +78,7 @@ class Scene:
             self.add(shapes, size=size)
 
     def draw(self) -> Image.Image:
-        pixels = np.full((SIDE, SIDE, 3), 20, np.uint8)
+        pixels = _BACKGROUND.copy()
         for thing in self.things.values():
             x1, y1, x2, y2 = map(int, thing.box)
             pixels[y1:y2, x1:x2][_stencil(thing.shape, x2 - x1)] = COLOURS[thing.colour]

@@ -1,0 +1,28 @@
+"""The demo: a small model learns the easy scenes from scratch, then is cold-started and trained by GRPO.
+
+    var-jax demo --workdir=runs/demo
+
+Hardware: two CPU cores. Expected result: see docs/results.md.
+"""
+
+from ml_collections import ConfigDict
+
+from var_jax.configs import base
+
+
+def get_config() -> ConfigDict:
+    config = base.get_config()
+    config.model = "scenes"
+    config.search.update(max_tokens=192, max_depth=6, rows=128, slice_tokens=16)
+    config.pretrain.update(steps=1500, batch_size=16, row_tokens=192, rows_per_device=4, remat=False)
+
+    config.cold_start.update(data="scenes/easy:train", steps=100, batch_size=16)
+    config.cold_start.update(row_tokens=256, rows_per_device=4, remat=False)
+    config.cold_start.optimizer.update(learning_rate=2e-3, tag_learning_rate=2e-2)
+
+    config.grpo.update(data="scenes/easy:train", steps=80, batch_size=16)
+    config.grpo.update(row_tokens=256, rows_per_device=4, remat=False)
+    config.grpo.optimizer.learning_rate = 3e-4
+
+    config.evaluation.data = "scenes/easy:test"
+    return config

@@ -1,0 +1,39 @@
+"""Answers one question, with boxes in the image's own pixels and the tree that the search made.
+
+var-jax ask --model=runs/demo --image=runs/demo/scene.png --question="What colour is the circle?"
+"""
+
+import json
+import sys
+
+from absl import flags
+
+from var_jax.data.images import checked_size
+from var_jax.experiments import cli
+from var_jax.reporting.terminal import outline, printable
+from var_jax.workflows.assistant import load
+
+MODEL = flags.DEFINE_string("model", None, cli.MODEL_HELP, required=True)
+IMAGES = flags.DEFINE_multi_string("image", [], "An image file.")
+QUESTION = flags.DEFINE_string("question", None, "What to ask.", required=True)
+PLAIN = flags.DEFINE_bool("plain", False, "Decode greedily, with no grammar and no search.")
+MAX_TOKENS = flags.DEFINE_integer("max_tokens", None, "The budget of the whole tree. By default, the model's.")
+JSON = flags.DEFINE_bool("json", False, "Print answer, boxes, text, tree, prompt_ids, token_ids and logprobs as JSON.")
+
+
+def main(_: list[str]) -> None:
+    for image in IMAGES.value:
+        checked_size(image)  # Before the weights, which can take minutes.
+    assistant = load(MODEL.value)
+    if not PLAIN.value and not assistant.policy.tokenizer.has_tags:
+        print("This model has not been cold-started, so it answers in plain mode.", file=sys.stderr)
+    budget = {} if MAX_TOKENS.value is None else {"max_tokens": MAX_TOKENS.value}
+    reply = assistant.ask(QUESTION.value, IMAGES.value, plain=PLAIN.value or assistant.settings.plain, **budget).to_json()
+    if JSON.value:
+        print(json.dumps(reply))
+    else:
+        print(f"{outline(reply['tree'])}\n\nanswer: {printable(reply['answer'])}\nboxes: {reply['boxes']}")
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,57 @@
+"""`var-jax NAME` runs `experiments/NAME.py`. This module holds what those apps share."""
+
+import importlib
+import os
+import sys
+from collections.abc import Callable
+
+from absl import app, flags, logging
+
+from var_jax.errors import UserError, require
+
+MODEL_HELP = "A hub id, a Hugging Face folder, a workdir, or WORKDIR:STAGE (base, cold_start or grpo)."
+COMMANDS = {
+    "demo": "Run the whole method on the built-in scenes.",
+    "train": "Run a config's stages: cold start, GRPO, evaluation.",
+    "evaluate": "Write a model's predictions and scores.",
+    "ask": "Answer one question, with boxes and the search tree.",
+}
+
+
+def dispatch() -> None:
+    name = sys.argv[1] if len(sys.argv) > 1 else "--help"
+    listing = "\n".join(f"  {command:10}{summary}" for command, summary in COMMANDS.items())
+    usage = f"usage: var-jax COMMAND [flags]\n\n{listing}\n\nvar-jax COMMAND --help lists a command's flags."
+    if name in ("-h", "--help"):
+        print(usage)
+    elif name in COMMANDS:
+        sys.argv[:2] = [f"var-jax {name}"]
+        run(importlib.import_module(f"var_jax.experiments.{name}").main)
+    else:
+        sys.exit(f"error: there is no command '{name}'\n\n{usage}")
+
+
+def run(main: Callable[[list[str]], None]) -> None:
+    """Runs an absl app on its `--config.*` overrides. A user's mistake ends it with one message and no traceback."""
+    # JAX's default of 75% of a GPU is too little for the 3B's training state.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.92")
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # That PyTorch is absent is no news here.
+    flags.FLAGS.set_default("verbosity", logging.WARNING)
+
+    def parse(argv: list[str]) -> list[str]:
+        if {"-h", "--help"} & set(argv):
+            module = sys.modules[main.__module__]
+            own = flags.FLAGS.main_module_help() if module.__name__ == "__main__" else flags.FLAGS.module_help(module)
+            print(module.__doc__, own.strip().partition("\n")[2], sep="\n")
+            sys.exit()
+        rest = flags.FLAGS(argv, known_only=True)[1:]
+        overrides = "config" in flags.FLAGS and rest and rest[0].startswith(("--config.", "--noconfig."))
+        require(overrides or not rest, f"unknown arguments {rest}; see --help, and quote values that hold spaces")
+        return rest
+
+    try:
+        app.run(main, flags_parser=parse)
+    except (UserError, flags.Error, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,22 @@
+import os
+from pathlib import Path
+
+import pytest
+
+# Before JAX starts. Tests run on one device unless they ask for a mesh.
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    assert "VAR_JAX_REFERENCE" in os.environ, "set VAR_JAX_REFERENCE to the folder of reference files"
+    return Path(os.environ["VAR_JAX_REFERENCE"])
+
+
+@pytest.fixture(scope="session")
+def torch_reference():
+    pytest.importorskip("torch", reason="the parity tests need the `parity` extra")
+    from third_party import transformers_reference
+
+    return transformers_reference

@@ -1,0 +1,48 @@
+"""Results and search trees as plain text."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+_NAMES = {"cold_start": "cold start", "cold_start_search": "cold start with search", "var": "VAR"}
+
+
+def printable(text: str) -> str:
+    """A model's text with its control characters spelt out, so that a terminal does not obey them."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def results_table(results: Mapping[str, Any]) -> str:
+    """A row for each model in `results.json`."""
+    rows = {name: row for name, row in results.items() if isinstance(row, dict)}
+    suites = list(next(iter(rows.values()))["suites"])
+
+    def estimate(row: Mapping[str, Any], name: str) -> str:
+        return "-" if row[name] is None else "{:.3f} [{:.3f}, {:.3f}]".format(row[name], *row[f"{name}_interval"])
+
+    cells = [["", "items", "accuracy [95%]", "IoU [95%]", "tokens", *map(printable, suites)]]
+    for name, row in rows.items():
+        overall = [str(row["items"]), estimate(row, "accuracy"), estimate(row, "iou"), f"{row['tokens']:.0f}"]
+        cells.append([_NAMES.get(name, name), *overall, *(f"{row['suites'][s]['accuracy']:.3f}" for s in suites)])
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
+
+
+def outline(tree: Sequence[Mapping[str, Any]]) -> str:
+    """A vertex a line, indented by depth, with `x` beside what the search abandoned."""
+    lines = []
+    for vertex in tree[1:]:
+        verdict = "   <- rejected by {validator}: {reason}".format(**vertex["rejection"]) if vertex["rejection"] else ""
+        indent = (" " if vertex["kept"] else "x") + "  " * vertex["depth"]
+        lines.append(printable(f"{indent}{vertex['role']}: {vertex['text']}{verdict}"))
+    return "\n".join(lines)
+
+
+def recovery(predictions: Iterable[Mapping[str, Any]]) -> Mapping[str, Any] | None:
+    """The clearest search that backtracked to a right answer: one that gave up a wrong answer, and a short one."""
+
+    def obscurity(line: Mapping[str, Any]) -> tuple[bool, int]:
+        answers = {vertex["text"] for vertex in line["tree"] if vertex["role"] == "answer"}
+        return len(answers) == 1, line["tokens"]
+
+    found = (line for line in predictions if line["correct"] and line["backtracked"] and line["stop"] == "done")
+    return min(found, key=obscurity, default=None)

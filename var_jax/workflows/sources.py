@@ -1,0 +1,49 @@
+"""Opens the models and the data that a run names."""
+
+import dataclasses
+from pathlib import Path
+
+from var_jax.data.jsonl import read_records
+from var_jax.data.prompts import Processor
+from var_jax.data.record import Records, each
+from var_jax.errors import located, require
+from var_jax.qwen import checkpoint
+from var_jax.qwen.policy import Policy, compute_dtype
+from var_jax.rewards.answers import MAX_CLOSED_WORDS, closed_form
+from var_jax.sharding import make_mesh
+from var_jax.workflows import workdir as files
+from var_jax.workflows.settings import SCENES, RunSettings
+
+
+def processor_of(folder: Path, settings: RunSettings) -> Processor:
+    """Checks a model's files without reading its weights."""
+    files.read_stamp(folder)
+    found = checkpoint.inspect(folder)
+    return Processor(found.tokenizer, found.config.vision, settings.limits)
+
+
+def load_policy(folder: Path, settings: RunSettings) -> Policy:
+    """A policy on the run's mesh and under its limits."""
+    policy = checkpoint.load(folder, make_mesh(settings.mesh), compute_dtype(settings.dtype))
+    return dataclasses.replace(policy, limits=settings.limits)
+
+
+def open_records(source: str, processor: Processor, workdir: Path) -> Records:
+    """`source` is a JSON Lines file, or `scenes/LEVEL:SPLIT`."""
+    name, _, split = source.partition(":")
+    if name.startswith(f"{SCENES}/") and split:
+        from var_jax.data.scenes.builder import load_scenes  # TFDS is slow to import.
+
+        return load_scenes(name.removeprefix(f"{SCENES}/"), split, workdir / "data")
+    return read_records(Path(source).expanduser(), processor)
+
+
+def require_gradable(records: Records) -> None:
+    """Refuses gold that exact matching would score 0 whatever the reply."""
+    for record in each(records):
+        with located(record.query.name):
+            cause = "is none of the options" if record.query.options else f"has over {MAX_CLOSED_WORDS} words"
+            require(
+                closed_form(record.answer, record.query.options),
+                f"the answer {record.answer[:80]!r} {cause}, so exact matching cannot grade it",
+            )
