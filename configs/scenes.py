@@ -14,7 +14,7 @@ def get_config() -> ConfigDict:
     config = base.get_config()
     config.model = "scenes"
     config.search.update(max_tokens=192, max_depth=6, rows=128, slice_tokens=16)
-    config.pretrain.update(steps=1500, batch_size=16, row_tokens=192, rows_per_device=4, remat=False)
+    config.pretrain.update(steps=1000, batch_size=16, row_tokens=256, rows_per_device=4, remat=False)
 
     config.cold_start.update(data="scenes/easy:train", steps=100, batch_size=16)
     config.cold_start.update(row_tokens=256, rows_per_device=4, remat=False)
@@ -24,5 +24,5 @@ def get_config() -> ConfigDict:
     config.grpo.update(row_tokens=256, rows_per_device=4, remat=False)
     config.grpo.optimizer.learning_rate = 3e-4
 
-    config.evaluation.data = "scenes/easy:test"
+    config.evaluation.data = "scenes/easy:validation"
     return config

@@ -36,7 +36,6 @@ def run(main: Callable[[list[str]], None]) -> None:
     # JAX's default of 75% of a GPU is too little for the 3B's training state.
     os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.92")
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # That PyTorch is absent is no news here.
-    flags.FLAGS.set_default("verbosity", logging.WARNING)
 
     def parse(argv: list[str]) -> list[str]:
         if {"-h", "--help"} & set(argv):
@@ -44,7 +43,7 @@ def run(main: Callable[[list[str]], None]) -> None:
             own = flags.FLAGS.main_module_help() if module.__name__ == "__main__" else flags.FLAGS.module_help(module)
             print(module.__doc__, own.strip().partition("\n")[2], sep="\n")
             sys.exit()
-        rest = flags.FLAGS(argv, known_only=True)[1:]
+        rest = flags.FLAGS([argv[0], f"--verbosity={logging.WARNING}", *argv[1:]], known_only=True)[1:]
         overrides = "config" in flags.FLAGS and rest and rest[0].startswith(("--config.", "--noconfig."))
         require(overrides or not rest, f"unknown arguments {rest}; see --help, and quote values that hold spaces")
         return rest

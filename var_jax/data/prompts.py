@@ -33,6 +33,11 @@ def brief(question: str, options: Sequence[str] = (), letters: str = LETTERS) ->
     return with_options(question, options, letters) + ("\nAnswer with the letter." if options else "\nAnswer briefly.")
 
 
+def from_description(description: str, question: str) -> str:
+    """A question about an image that is told rather than shown."""
+    return f"Seen: {description.strip()}\n{question}"
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Prompt:
     query: Query

@@ -105,6 +105,9 @@ def random_weights(config: QwenConfig, mesh: Mesh, seed: int) -> Weights:
     def draw(name: str, shape: tuple[int, ...]) -> np.ndarray:
         if len(shape) == 1:
             return np.full(shape, name.endswith("weight"), np.float32)
-        return rng.standard_normal(shape, np.float32) / math.sqrt(math.prod(shape[1:]))
+        # Words start as loud as image features, and each block starts close to the identity.
+        gain = 0.1 if name.endswith(("o_proj.weight", "down_proj.weight", "attn.proj.weight")) else 1.0
+        scale = 1.0 if name == EMBEDDING and not config.tie_word_embeddings else gain / math.sqrt(math.prod(shape[1:]))
+        return scale * rng.standard_normal(shape, np.float32)
 
     return {name: jax.device_put(draw(name, shape), placements[name]) for name, shape in shapes(config).items()}

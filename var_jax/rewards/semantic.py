@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from var_jax.data.prompts import brief
+from var_jax.data.prompts import brief, from_description
 from var_jax.data.record import LETTERS, Query
 from var_jax.rewards.answers import chosen_option, matches
 from var_jax.trajectory.reply import Evidence
@@ -35,7 +35,7 @@ def quiz(query: Query, perception: Evidence, expected: str) -> Quiz:
     count, seen = len(query.options), "".join(map(str, perception)).strip()
     order = random.Random(query.question + seen).sample(range(count), count) if count else []
     fresh = (LETTERS * 2)[count : 2 * count]
-    question = brief(f"Seen: {seen}\n{query.question}", [query.options[index] for index in order], fresh)
+    question = brief(from_description(seen, query.question), [query.options[index] for index in order], fresh)
     return Quiz(question, expected, query.options, "".join(fresh[order.index(index)] for index in range(count)))
 
 

@@ -19,7 +19,7 @@ class SearchSettings:
     temperature: float = 0.0  # At 0, first tries are greedy and retries sample at 1.
     validators: tuple[str, ...] = ("geometric", "semantic", "coherence")
     min_iou: float = 0.5  # The geometric validator's threshold.
-    min_coherence: float = 0.5  # The coherence validator's.
+    min_coherence: float = 0.2  # The coherence validator's. A probe that cannot tell says 0.5, and must pass.
 
     # These change the speed and never the trees.
     rows: int = 128  # Searches that are decoded at once.

@@ -3,9 +3,10 @@
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
-from var_jax.data.prompts import PROBE, PROBE_NO, PROBE_YES, brief
-from var_jax.data.scenes.lessons import exchanges
-from var_jax.data.scenes.suites import LEVELS, pose
+from var_jax.data.prompts import PROBE, PROBE_NO, PROBE_YES, brief, from_description
+from var_jax.data.scenes.lessons import COLUMNS, DESCRIBE, ROWS
+from var_jax.data.scenes.suites import pose
+from var_jax.data.scenes.world import COLOURS, SHAPES
 from var_jax.qwen.config import QwenConfig, VisionConfig
 from var_jax.qwen.model import random_weights
 from var_jax.qwen.policy import Limits, Policy
@@ -19,7 +20,7 @@ CONFIG = QwenConfig(
     num_key_value_heads=1,
     vocab_size=448,
     rope_theta=100.0,
-    mrope_section=(1, 3, 12),
+    mrope_section=(0, 4, 12),
     vision=VisionConfig(
         depth=1,
         hidden_size=48,
@@ -45,12 +46,10 @@ def make_tokenizer() -> Tokenizer:
     """Qwen's byte-level tokenizer, with merges that make each word of the scenes one token."""
     from transformers import Qwen2Tokenizer  # Takes seconds to import.
 
-    corpus = ["user\nassistant\n", PROBE + PROBE_YES + PROBE_NO, brief("", ["option"])]
-    for level in LEVELS:
-        for index in range(300):
-            _, scene, problem = pose(level, "pretrain", index)
-            corpus += [text for exchange in exchanges(scene, problem) for text in exchange]
-    corpus += [" it from"]
+    corpus = ["user\nassistant\n", PROBE + PROBE_YES + PROBE_NO, brief(from_description("", ""), ["option"]), DESCRIBE]
+    corpus += [word for word in (*COLOURS, *SHAPES, "none")]
+    corpus += [f" {word}" for word in (*COLOURS, *SHAPES, *ROWS, *COLUMNS, "none", "other")]
+    corpus += [brief(pose("full", "pretrain", index)[2].question) for index in range(12)]
     special = ["<|im_start|>", "<|im_end|>", *VISION_TOKENS.values()]
     pretrained = Qwen2Tokenizer().train_new_from_iterator(
         corpus, CONFIG.vocab_size - 12, new_special_tokens=special, show_progress=False

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from var_jax.data.record import Query, Record
-from var_jax.data.scenes.world import CELLS, COLOURS, DIRECTIONS, SHAPES, SMALL, USUAL_COLOUR, Scene, Thing, neighbour
+from var_jax.data.scenes.world import COLOURS, SHAPES, SMALL, USUAL_COLOUR, Scene, Thing
 
-PRIOR = 0.3  # In pre-training scenes, how often a shape is given its usual colour.
+PRIOR = 0.2  # In pre-training scenes, how often a shape is given its usual colour.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,84 +20,87 @@ class Level:
     dead_end_rate: float
 
 
-LEVELS = {"easy": Level(4, 1, (1,), 0.25), "full": Level(10, 3, (2, 3), 1.0)}
+LEVELS = {"easy": Level(5, 1, (1, 2), 0.25), "full": Level(11, 3, (2, 3), 1.0)}
+
+
+class Sighting(NamedTuple):
+    """One phrase of a perception, such as "other circle: red", and the thing that it is about."""
+
+    name: str
+    thing: Thing | None
+
+    @property
+    def value(self) -> str:
+        return self.thing.besides(self.name.split()[-1]) if self.thing else "none"
+
+    def __str__(self) -> str:
+        return f" {self.name}: {self.value}" + (f"<box>{self.thing.box}</box>" if self.thing else "")
 
 
 class Problem(NamedTuple):
     question: str
     answer: str
-    evidence: Sequence[Thing]
-    perception: str
-    steps: Sequence[str]
+    sightings: Sequence[Sighting]
+    steps: str
 
 
-def _besides(*shapes: str) -> list[str]:
-    return [shape for shape in SHAPES if shape not in shapes]
+def _steps(sightings: Sequence[Sighting]) -> str:
+    return "".join(f"<node>{depth:02d} it is {seen.value}</node>" for depth, seen in enumerate(sightings, start=2))
 
 
-def _seen(name: str, thing: Thing | None) -> str:
-    return f" {name} is {thing.colour}<box>{thing.box}</box>" if thing else f" {name} is absent"
-
-
-def _nodes(*texts: str) -> list[str]:
-    return [f"<node>{depth:02d} {text}</node>" for depth, text in enumerate(texts, start=2)]
+def _colour_of(name: str, thing: Thing | None) -> Problem:
+    seen = Sighting(name, thing)
+    return Problem(f"What colour is the {name}?", seen.value, [seen], _steps([seen]))
 
 
 def small_targets(scene: Scene, level: Level) -> Problem:
-    """One small thing among clutter that includes a large one of its shape."""
-    target = scene.add(SHAPES, size=SMALL)
+    """One small thing, among clutter that includes a large one of its shape."""
+    target = scene.add(size=SMALL)
     scene.add([target.shape])
-    scene.clutter(level.small_things + 1, _besides(target.shape), SMALL)
-    scene.clutter(level.things, SHAPES)
-    question = f"What colour is the small {target.shape}?"
-    return Problem(question, target.colour, [target], _seen(f"small {target.shape}", target), _nodes(f"it is {target.colour}"))
+    scene.clutter(level.small_things + 1, avoid=[target.shape], size=SMALL)
+    scene.clutter(level.things)
+    return _colour_of(f"small {target.shape}", target)
 
 
 def false_premises(scene: Scene, level: Level) -> Problem:
     """The shape asked about is absent, or lacks its usual colour. Under the prior it is mostly there, as usual."""
     shape = scene.rng.choice(SHAPES)
-    question = f"What colour is the {shape}?"
-    absent = scene.rng.random() < (0.1 if scene.prior else 0.5)
-    unusual = [] if scene.prior else [colour for colour in COLOURS if colour != USUAL_COLOUR[shape]]
-    target = None if absent else scene.add([shape], colours=unusual)
-    scene.clutter(level.things, _besides(shape))
-    if target is None:
-        return Problem(question, "none", [], _seen(shape, None), _nodes("it is absent"))
-    return Problem(question, target.colour, [target], _seen(shape, target), _nodes(f"it is {target.colour}"))
-
-
-def _walk(scene: Scene, shape: str, route: Sequence[str], *, dead_end: bool) -> list[Thing]:
-    """Places things along `route` from a new `shape`, if there is room. A dead end leaves the last cell empty."""
-    for start in scene.rng.sample(CELLS, len(CELLS)):
-        cells = list(itertools.accumulate(route, neighbour, initial=start))
-        if len(set(cells) & set(scene.free)) == len(cells):
-            if dead_end:
-                scene.kept_empty.add(cells.pop())
-            return [scene.add([shape], start), *(scene.add(_besides(shape), cell) for cell in cells[1:])]
-    return []
+    colours = [colour for colour in COLOURS if scene.prior or colour != USUAL_COLOUR[shape]]
+    target = None if scene.rng.random() < (0.2 if scene.prior else 0.5) else scene.add([shape], colours)
+    scene.clutter(level.things, avoid=[shape])
+    return _colour_of(shape, target)
 
 
 def long_chains(scene: Scene, level: Level) -> Problem:
-    """Hops between adjacent cells. Another start of the same shape may lead nowhere."""
-    shape, hops = scene.rng.choice(SHAPES), scene.rng.choice(level.hops)
-    chain: list[Thing] = []
-    while not chain:
-        route = scene.rng.choices(list(DIRECTIONS), k=hops)
-        chain = _walk(scene, shape, route, dead_end=False)
-    decoy = _walk(scene, shape, route, dead_end=True) if scene.rng.random() < level.dead_end_rate else []
-    scene.clutter(level.things, _besides(shape))
+    """From a colour, hop to the other thing of that shape, then of that colour, and so on.
 
-    def sights(walk: list[Thing]) -> str:
-        return "".join(map(_seen, [shape, *route], [*walk, None]))
+    A second thing of the first colour may start a dead end, whose last hop finds nothing.
+    """
+    rng, hops = scene.rng, scene.rng.choice(level.hops)
+    unused = [rng.sample(list(COLOURS), len(COLOURS)), rng.sample(SHAPES, len(SHAPES))]
+    start = unused[0].pop()
 
-    def steps(walk: list[Thing]) -> list[str]:
-        onward = [*(thing.colour for thing in walk[1:]), "absent"]
-        return _nodes(f"from {walk[0].colour}", *(f"{way} is {name}" for way, name in zip(route, onward, strict=False)))
+    def walk(length: int) -> list[str]:
+        """Places things along words that alternate between colour and shape: each thing joins two of them."""
+        words = [start, *(unused[index % 2].pop() for index in range(1, length + 1))]
+        for pair in itertools.pairwise(words):
+            scene.add([word for word in pair if word in SHAPES], [word for word in pair if word in COLOURS])
+        return words
 
-    walks = sorted(filter(None, [chain, decoy]), key=lambda walk: walk[0].cell)
-    detour = [*steps(decoy), "<backtrack>01"] if decoy else []
-    question = f"From a {shape} go {' then '.join(route)}. What colour is there?"
-    return Problem(question, chain[-1].colour, [*chain, *decoy], "".join(map(sights, walks)), detour + steps(chain))
+    chain = walk(hops + 1)
+    dead_end = walk(hops) if rng.random() < level.dead_end_rate else []
+    scene.clutter(level.things, avoid=chain[:-1] + dead_end)
+
+    walks = []
+    for name, thing in zip((start, f"other {start}"), scene.having(start), strict=False):
+        walks.append([Sighting(name, thing)])
+        for _ in range(hops):
+            word, last = walks[-1][-1].value, walks[-1][-1].thing
+            walks[-1].append(Sighting(f"other {word}", next((t for t in scene.having(word) if t != last), None)))
+    kinds = [("shape", "colour")[hop % 2] for hop in range(hops + 1)]
+    question = f"Start at {start}. Go to the same {', then '.join(kinds[:-1])}. What {kinds[-1]} is it?"
+    steps = "<backtrack>01".join(_steps(walk) for walk in sorted(walks, key=lambda walk: walk[-1].thing is not None))
+    return Problem(question, chain[-1], list(itertools.chain(*walks)), steps)
 
 
 SUITES: dict[str, Callable[[Scene, Level], Problem]] = {
@@ -115,8 +118,9 @@ def pose(level: str, split: str, index: int) -> tuple[str, Scene, Problem]:
 def scene_record(level: str, split: str, index: int) -> Record:
     suite, scene, problem = pose(level, split, index)
     trace = (
-        f"<visual_perception>{problem.perception}</visual_perception>"
-        f"<think>{''.join(problem.steps)}<done></think><answer>{problem.answer}</answer>"
+        f"<visual_perception>{''.join(map(str, problem.sightings))}</visual_perception>"
+        f"<think>{problem.steps}<done></think><answer>{problem.answer}</answer>"
     )
     query = Query(problem.question, (scene.draw(),), name=f"scenes/{level}/{split}/{index}")
-    return Record(query, problem.answer, tuple(thing.box for thing in problem.evidence), trace, {"suite": suite})
+    boxes = tuple(seen.thing.box for seen in problem.sightings if seen.thing)
+    return Record(query, problem.answer, boxes, trace, {"suite": suite})

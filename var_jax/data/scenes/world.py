@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from jaxtyping import Bool
@@ -21,21 +21,12 @@ COLOURS = {
     "purple": (190, 60, 220),
     "white": (240, 240, 240),
 }
-SHAPES = ("circle", "square", "triangle", "cross")
-USUAL_COLOUR = dict(zip(SHAPES, COLOURS, strict=False))
-DIRECTIONS = {"left": (0, -1), "right": (0, 1), "up": (-1, 0), "down": (1, 0)}
-SMALL, LARGE = 12, 22
+SHAPES = ("circle", "square", "triangle", "cross", "ring", "diamond")
+USUAL_COLOUR = dict(zip(SHAPES, COLOURS, strict=True))
+SMALL, LARGE = 14, 22
 
 Cell = tuple[int, int]  # Row and column.
 CELLS = [(row, column) for row in range(GRID) for column in range(GRID)]
-
-# A dim wash that reddens downwards and turns blue to the right.
-_BACKGROUND = (np.indices((SIDE, SIDE))[[0, 0, 1]].transpose(1, 2, 0) * (0.6, 0, 0.6) + 10).astype(np.uint8)
-
-
-def neighbour(cell: Cell, direction: str) -> Cell:
-    down, right = DIRECTIONS[direction]
-    return cell[0] + down, cell[1] + right
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +40,10 @@ class Thing:
     def small(self) -> bool:
         return self.box.x2 - self.box.x1 == SMALL
 
+    def besides(self, word: str) -> str:
+        """Its shape given its colour, and its colour given its shape."""
+        return self.shape if word == self.colour else self.colour
+
 
 @dataclasses.dataclass
 class Scene:
@@ -56,30 +51,30 @@ class Scene:
 
     rng: random.Random
     prior: float
-    things: dict[Cell, Thing] = dataclasses.field(default_factory=dict)
-    kept_empty: set[Cell] = dataclasses.field(default_factory=set)
+    things: list[Thing] = dataclasses.field(default_factory=list)
 
-    @property
-    def free(self) -> list[Cell]:
-        return [cell for cell in CELLS if cell not in self.things and cell not in self.kept_empty]
+    def add(self, shapes: Sequence[str] = SHAPES, colours: Sequence[str] = (*COLOURS,), size: int = LARGE) -> Thing:
+        taken = {thing.cell for thing in self.things}
+        cell, shape = self.rng.choice([cell for cell in CELLS if cell not in taken]), self.rng.choice(shapes)
+        usual = USUAL_COLOUR[shape] in colours and self.rng.random() < self.prior
+        colour = USUAL_COLOUR[shape] if usual else self.rng.choice(colours)
+        y, x = (index * CELL_PIXELS + (CELL_PIXELS - size) // 2 + self.rng.randint(-1, 1) for index in cell)
+        self.things.append(Thing(cell, shape, colour, Box(x, y, x + size, y + size)))
+        return self.things[-1]
 
-    def add(
-        self, shapes: Sequence[str], cell: Cell | None = None, *, size: int = LARGE, colours: Sequence[str] = ()
-    ) -> Thing:
-        cell, shape = cell or self.rng.choice(self.free), self.rng.choice(shapes)
-        usual = not colours and self.rng.random() < self.prior
-        colour = USUAL_COLOUR[shape] if usual else self.rng.choice(colours or list(COLOURS))
-        y, x = (index * CELL_PIXELS + (CELL_PIXELS - size) // 2 + self.rng.randint(-2, 2) for index in cell)
-        self.things[cell] = Thing(cell, shape, colour, Box(x, y, x + size, y + size))
-        return self.things[cell]
+    def clutter(self, total: int, avoid: Collection[str] = (), size: int = LARGE) -> None:
+        """Adds things up to `total`, of no shape or colour in `avoid`."""
+        shapes, colours = ([word for word in words if word not in avoid] for words in (SHAPES, COLOURS))
+        while len(self.things) < total:
+            self.add(shapes, colours, size)
 
-    def clutter(self, total: int, shapes: Sequence[str], size: int = LARGE) -> None:
-        while len(self.things) < total and self.free:
-            self.add(shapes, size=size)
+    def having(self, word: str) -> list[Thing]:
+        """The things of a shape or colour, in reading order."""
+        return sorted((thing for thing in self.things if word in (thing.shape, thing.colour)), key=lambda t: t.cell)
 
     def draw(self) -> Image.Image:
-        pixels = _BACKGROUND.copy()
-        for thing in self.things.values():
+        pixels = np.full((SIDE, SIDE, 3), 20, np.uint8)
+        for thing in self.things:
             x1, y1, x2, y2 = map(int, thing.box)
             pixels[y1:y2, x1:x2][_stencil(thing.shape, x2 - x1)] = COLOURS[thing.colour]
         return Image.fromarray(pixels)
@@ -94,4 +89,6 @@ def _stencil(shape: str, size: int) -> Bool[np.ndarray, "size size"]:
         "square": np.ones((size, size), bool),
         "triangle": abs(x) <= (y + 1) / 2 + 1 / size,
         "cross": np.minimum(abs(x), abs(y)) <= 0.25,
+        "ring": (x**2 + y**2 <= 1) & (x**2 + y**2 >= 0.36),
+        "diamond": abs(x) + abs(y) <= 1 + 1 / size,
     }[shape]
