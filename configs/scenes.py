@@ -13,7 +13,7 @@ from var_jax.configs import base
 def get_config() -> ConfigDict:
     config = base.get_config()
     config.model = "scenes"
-    config.search.update(max_tokens=192, max_depth=6, rows=128, slice_tokens=16)
+    config.search.update(max_tokens=192, max_depth=6, rows=64, rows_per_prompt=4, slice_tokens=24)
     config.pretrain.update(steps=1000, batch_size=16, row_tokens=256, rows_per_device=4, remat=False)
 
     config.cold_start.update(data="scenes/easy:train", steps=100, batch_size=16)

@@ -11,7 +11,7 @@ import scipy.special
 from var_jax.kernels import attention, cudnn, plain
 from var_jax.kernels.attention import KeyValues
 
-normal = np.random.default_rng(0).standard_normal
+normal = functools.partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
 
 
 def dense(q, k, v, visible):
@@ -87,7 +87,7 @@ def test_jax_accepts_each_cudnn_call_and_gives_the_plain_shapes_and_dtypes(name,
     monkeypatch.setattr(fused, "check_compute_capability", lambda _: False)  # An A100's limits.
     monkeypatch.setattr(fused, "is_cuda_compute_capability_equal", lambda _: False)
     qkv, structures = route_cases(jnp.bfloat16)
-    ours, expected = (jax.eval_shape(functools.partial(getattr(r, name)), *qkv, structures[name]) for r in (cudnn, plain))
+    ours, expected = (jax.eval_shape(getattr(r, name), *qkv, structures[name]) for r in (cudnn, plain))
     assert ours == expected
 
 

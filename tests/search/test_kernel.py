@@ -95,6 +95,7 @@ def test_thousands_of_random_searches_are_sound_and_independent_of_the_slice_len
     for trial in range(48):
         favoured = dict(enumerate(rng.normal(0, 1.5, KINDS) + 2 * np.isin(np.arange(KINDS), list(CLOSERS))))
         limits = {"max_children": int(rng.integers(1, 5)), "max_tokens": int(rng.integers(97, 129)), "images": trial % 3}
+        limits["validators"] = ("geometric", "coherence", "semantic")[: 1 + trial // 16]
         settings, replies = search(favoured, 64, slice_tokens=int(rng.integers(1, 9)), **limits)
         assert replies == search(favoured, 64, slice_tokens=200, **limits)[1]
         for reply in replies:

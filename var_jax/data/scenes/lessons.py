@@ -17,7 +17,7 @@ from var_jax.trajectory.tree import CONTEXT, LEARNT, Span, Targets, chain
 DESCRIBE = "Describe the image."
 ROWS = ("top", "upper", "lower", "bottom")
 COLUMNS = ("left", "midleft", "midright", "right")
-PHRASES = 7
+PHRASES = 6
 BOX_RATE = 0.2
 DESCRIBE_RATE, BRIEF_RATE, TEXT_ONLY_RATE = 1.0, 0.3, 0.15
 _ASIDE = Targets(weight=0.5)
@@ -42,7 +42,7 @@ def _describe(scene: Scene, processor: Processor) -> list[Span]:
     found = {word: scene.having(word) for word in (*COLOURS, *SHAPES)}
     sightings = [Sighting(word, things[0] if things else None) for word, things in found.items() if len(things) < 2]
     sightings = scene.rng.sample(sightings, min(len(sightings), PHRASES))
-    sightings += [Sighting(f"small {thing.shape}", thing) for thing in scene.things if thing.small][:1]
+    sightings += [Sighting(f"small {thing.shape}", thing) for thing in scene.things if thing.small and len(scene.having(thing.shape)) > 1][:1]
     return [phrase(seen, hops=1) for seen in sightings]
 
 

@@ -10,17 +10,20 @@ from var_jax.data.record import Query, Record
 from var_jax.data.scenes.world import COLOURS, SHAPES, SMALL, USUAL_COLOUR, Scene, Thing
 
 PRIOR = 0.2  # In pre-training scenes, how often a shape is given its usual colour.
+RARE = 0.05  # And how often a false premise is let through.
 
 
 @dataclasses.dataclass(frozen=True)
 class Level:
     things: int
     small_things: int
-    hops: tuple[int, ...]
-    dead_end_rate: float
+    chains: tuple[tuple[int, bool], ...]  # To choose from: the number of hops, and whether there is a dead end.
 
 
-LEVELS = {"easy": Level(5, 1, (1, 2), 0.25), "full": Level(11, 3, (2, 3), 1.0)}
+LEVELS = {
+    "easy": Level(things=6, small_things=2, chains=((1, False), (1, True), (2, False), (2, False))),
+    "full": Level(things=11, small_things=4, chains=((2, True), (3, True))),
+}
 
 
 class Sighting(NamedTuple):
@@ -48,27 +51,26 @@ def _steps(sightings: Sequence[Sighting]) -> str:
     return "".join(f"<node>{depth:02d} it is {seen.value}</node>" for depth, seen in enumerate(sightings, start=2))
 
 
-def _colour_of(name: str, thing: Thing | None) -> Problem:
-    seen = Sighting(name, thing)
-    return Problem(f"What colour is the {name}?", seen.value, [seen], _steps([seen]))
+def _small_one(scene: Scene, level: Level, shape: str, colours: Sequence[str]) -> Problem:
+    """Asks for the small `shape`, which is absent if it may have no colour. A large one is always there."""
+    seen = Sighting(f"small {shape}", scene.add([shape], colours, SMALL) if colours else None)
+    scene.clutter(level.small_things, avoid=[shape], size=SMALL)
+    scene.add([shape])
+    scene.clutter(level.things)
+    return Problem(f"What colour is the {seen.name}?", seen.value, [seen], _steps([seen]))
 
 
 def small_targets(scene: Scene, level: Level) -> Problem:
-    """One small thing, among clutter that includes a large one of its shape."""
-    target = scene.add(size=SMALL)
-    scene.add([target.shape])
-    scene.clutter(level.small_things + 1, avoid=[target.shape], size=SMALL)
-    scene.clutter(level.things)
-    return _colour_of(f"small {target.shape}", target)
+    """One small thing among clutter."""
+    return _small_one(scene, level, scene.rng.choice(SHAPES), list(COLOURS))
 
 
 def false_premises(scene: Scene, level: Level) -> Problem:
-    """The shape asked about is absent, or lacks its usual colour. Under the prior it is mostly there, as usual."""
-    shape = scene.rng.choice(SHAPES)
-    colours = [colour for colour in COLOURS if scene.prior or colour != USUAL_COLOUR[shape]]
-    target = None if scene.rng.random() < (0.2 if scene.prior else 0.5) else scene.add([shape], colours)
-    scene.clutter(level.things, avoid=[shape])
-    return _colour_of(shape, target)
+    """The thing asked about is absent, or lacks its shape's usual colour. Pre-training hardly shows either."""
+    if scene.prior and scene.rng.random() > RARE:
+        return small_targets(scene, level)
+    shape, absent = scene.rng.choice(SHAPES), scene.rng.random() < 0.5
+    return _small_one(scene, level, shape, [] if absent else [c for c in COLOURS if c != USUAL_COLOUR[shape]])
 
 
 def long_chains(scene: Scene, level: Level) -> Problem:
@@ -76,7 +78,7 @@ def long_chains(scene: Scene, level: Level) -> Problem:
 
     A second thing of the first colour may start a dead end, whose last hop finds nothing.
     """
-    rng, hops = scene.rng, scene.rng.choice(level.hops)
+    rng, (hops, misleads) = scene.rng, scene.rng.choice(level.chains)
     unused = [rng.sample(list(COLOURS), len(COLOURS)), rng.sample(SHAPES, len(SHAPES))]
     start = unused[0].pop()
 
@@ -88,7 +90,7 @@ def long_chains(scene: Scene, level: Level) -> Problem:
         return words
 
     chain = walk(hops + 1)
-    dead_end = walk(hops) if rng.random() < level.dead_end_rate else []
+    dead_end = walk(hops) if misleads else []
     scene.clutter(level.things, avoid=chain[:-1] + dead_end)
 
     walks = []

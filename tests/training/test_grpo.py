@@ -1,0 +1,106 @@
+import dataclasses
+import logging
+
+import numpy as np
+import pytest
+
+from tests.helpers import base_policy, tagged_policy
+from var_jax.data.prompts import Processor
+from var_jax.data.scenes.suites import scene_record
+from var_jax.errors import UserError
+from var_jax.rewards import scoring
+from var_jax.search.driver import Searcher
+from var_jax.search.settings import SearchSettings
+from var_jax.training import grpo, monitoring
+from var_jax.training.credit import attempts, credited
+from var_jax.training.optimizer import OptimizerSettings
+from var_jax.trajectory.kinds import ANY, Kind, bits
+from var_jax.trajectory.reply import ROOT, Role, Stop, Vertex
+from var_jax.trajectory.text import reply_at
+from var_jax.trajectory.tree import lay_out
+
+RECORDS = [scene_record("easy", "train", index) for index in range(6)]
+SEARCH = SearchSettings(max_tokens=96, max_depth=4, rows=8, rows_per_prompt=4)
+SETTINGS = grpo.GrpoSettings(
+    steps=10, batch_size=2, group_size=8, temperature=0.6, optimizer=OptimizerSettings(1e-2), row_tokens=192, rows_per_device=16, remat=False
+)
+
+
+def train(policy, settings, search):
+    log = []
+    grpo.run_grpo(grpo.make_trainer(policy, settings), RECORDS, settings, search, seed=0, log=log.append)
+    return log
+
+
+@pytest.fixture(scope="module")
+def log():
+    """A run that is paid for trees with few tokens."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(scoring.REWARDS, "short", lambda pairs, _: np.array([-reply.tokens_spent / 96 for _, reply in pairs]))
+        return train(tagged_policy(), dataclasses.replace(SETTINGS, rewards=SETTINGS.rewards | {"short": 5.0}), SEARCH)
+
+
+def test_sampler_and_trainer_agree_at_every_step_at_temperature_06_with_masks_and_backtracks(log):
+    assert log[0]["backtracks"] > 0 and log[0]["rejections"] > 0
+    assert max(step["logprob_gap"] for step in log) < 1e-5
+
+
+def test_the_reference_is_the_policy_that_grpo_began_with(log):
+    assert log[0]["kl"] < 1e-10 and log[-1]["kl"] > 1e-3
+
+
+def test_the_policy_learns_what_is_rewarded(log):
+    assert log[-1]["reward/short"] > log[0]["reward/short"] + 0.2
+
+
+def test_what_a_step_logs(log):
+    rewards = {f"{kind}/{name}" for kind in ("reward", "spread") for name in ("acc", "fmt", "sem", "geo")}
+    others = {"entropy", "equal_reward_groups", "decoded_tokens_per_second", "samples", "sem/without_question"}
+    assert rewards | others <= log[0].keys()
+    assert sum(log[0][f"stop/{stop}"] for stop in Stop) == pytest.approx(1)
+
+
+def test_plain_mode_trains_a_model_that_has_no_tags():
+    (step,) = train(base_policy(), dataclasses.replace(SETTINGS, steps=1, kl_weight=0.0), SearchSettings(plain=True, max_tokens=16))
+    assert step["logprob_gap"] < 1e-5 and "kl" not in step
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_only_labelled_validators_see_gold(labelled):
+    searcher = Searcher(tagged_policy(), dataclasses.replace(SEARCH, temperature=1.0))
+    settings, prompt = dataclasses.replace(SETTINGS, labelled_validators=labelled), Processor.of(tagged_policy()).prompt(RECORDS[0].query)
+
+    def sampled(record):
+        return lay_out(grpo.rollouts(searcher, [grpo.Item(record, prompt)], settings, (0,))[0]).tokens.tolist()
+
+    assert (sampled(RECORDS[0]) != sampled(dataclasses.replace(RECORDS[0], boxes=()))) == labelled
+
+
+def test_credit_reaches_abandoned_tokens_and_spares_forced_ones():
+    def vertex(role, parent, depth, text):
+        return Vertex(role, parent, depth, (text,), [1, 2], [bits([Kind.THINK]), ANY], [0.0, -1.0])
+
+    looks = [vertex(Role.PERCEPTION, 0, 1, "dog"), vertex(Role.BACKTRACK, 1, 2, "00"), vertex(Role.PERCEPTION, 0, 1, "cat")]
+    reply = reply_at([ROOT, *looks, vertex(Role.ANSWER, 3, 2, "yes")], 4, Stop.DONE)
+    targets = lay_out(credited(reply, [0.5])).targets
+    assert targets.weight.tolist() == [0, 1] * 4 and targets.advantage.tolist() == [0.5] * 8
+
+    assert [(attempt.perception, attempt.answer) for attempt in attempts(reply)] == [(("dog",), ""), (("cat",), "yes")]
+    assert lay_out(credited(reply, [-1.0, 1.0])).targets.advantage.tolist() == [-1] * 4 + [1] * 4
+
+
+def test_a_group_of_one_is_refused():
+    with pytest.raises(UserError, match="group_size"):
+        grpo.GrpoSettings(group_size=1)
+
+
+def test_a_stuck_reward_warns_but_a_perfect_format_does_not(caplog):
+    watch, cuts = monitoring.StuckRewards(), np.array([2])
+    terms = {"acc": np.zeros(4), "fmt": np.ones(4), "geo": np.array([0, 1, 1, 1.0])}
+    statistics = monitoring.reward_statistics(sum(terms.values()), terms, cuts)
+    assert (statistics["equal_reward_groups"], statistics["reward/geo"], statistics["spread/geo"]) == (0.5, 0.75, 0.25)
+    with caplog.at_level(logging.WARNING):
+        for _ in range(2 * monitoring.STUCK_STEPS):
+            watch.observe(statistics | {"samples": [{"reply": "always this"}]})
+    (message,) = caplog.messages
+    assert "'acc'" in message and "always this" in message

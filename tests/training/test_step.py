@@ -1,0 +1,96 @@
+"""The gradient of a batch, however it is packed, split or sharded."""
+
+import jax
+import numpy as np
+import pytest
+
+from tests.helpers import FLOAT32, noise, tagged_policy
+from var_jax.data.prompts import Processor
+from var_jax.data.record import Query
+from var_jax.errors import UserError
+from var_jax.qwen.model import bind
+from var_jax.sharding import MeshShape, make_mesh, put
+from var_jax.training import losses, packing, step
+from var_jax.trajectory.tree import CONTEXT, LEARNT, Span, chain
+
+gradient = jax.jit(step.gradient, static_argnums=0)
+
+
+def prompt(*images):
+    return Processor.of(tagged_policy()).prompt(Query("What colour?", images)).spans
+
+
+def run(trees, policy=None, *, row_tokens=128, rows=1):
+    policy = policy or tagged_policy()
+    batch = put(packing.pack(trees, policy.config.vision, row_tokens=row_tokens, rows=rows), policy.mesh, (None, "batch"))
+    objective = step.Objective(policy.config, FLOAT32, losses.cross_entropy)
+    with jax.set_mesh(policy.mesh):
+        return jax.device_get(gradient(objective, policy.weights, step.Constants({}, None, policy.kinds), batch))
+
+
+def assert_same(ours, theirs):
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-6, rtol=1e-4), ours, theirs)
+
+
+@jax.jit
+def logprobs(weights, rows):
+    policy = tagged_policy()
+    model, objective = bind(policy.config, weights), step.Objective(policy.config, FLOAT32, None)
+    return step.score_tokens(objective, model, model.see(rows.inputs), rows, policy.kinds)[0]
+
+
+def target_logprobs(trees):
+    rows = jax.tree.map(lambda x: x[0], packing.pack(trees, tagged_policy().config.vision, row_tokens=256, rows=1))
+    return np.asarray(logprobs(tagged_policy().weights, rows))[rows.targets.weight > 0]
+
+
+def test_a_packed_tree_equals_its_paths_run_one_by_one():
+    spans, trunk, left, right, other = prompt(noise(84, 56)), [20, 21, 22], [30, 31], [40, 41, 42, 43], [50]
+    tree = chain(spans, [Span(trunk, LEARNT, [Span(left, LEARNT), Span(right, LEARNT)]), Span(other, LEARNT)])
+    paths = [
+        chain([*spans, Span(trunk + left, LEARNT)]),
+        chain([*spans, Span(trunk, CONTEXT), Span(right, LEARNT)]),
+        chain([*spans, Span(other, LEARNT)]),
+    ]
+    np.testing.assert_allclose(target_logprobs([tree]), np.concatenate([target_logprobs([path]) for path in paths]), atol=1e-5)
+    assert_same(run([tree]), run(paths, row_tokens=48))
+
+
+@pytest.fixture(scope="module")
+def trees():
+    rng = np.random.default_rng(0)
+    images = [(noise(56, 56, 1),), (), (noise(84, 56, 2), noise(56, 56, 3), noise(56, 84, 4)), (noise(56, 56, 5),)]
+    return [chain([*prompt(*some), Span(rng.integers(20, 300, n).tolist(), LEARNT)]) for some, n in zip(images, [40, 45, 9, 25], strict=True)]
+
+
+@pytest.fixture(scope="module")
+def in_one_row(trees):
+    return run(trees, row_tokens=256)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 8])
+def test_micro_batches_and_empty_rows_leave_the_gradient_as_it_is(trees, in_one_row, rows):
+    assert_same(run(trees, row_tokens=64, rows=rows), in_one_row)
+
+
+def test_more_devices_leave_the_gradient_as_it_is(trees, in_one_row):
+    assert_same(run(trees, tagged_policy(make_mesh(MeshShape(fsdp=2, tensor=2))), row_tokens=64, rows=2), in_one_row)
+
+
+def test_each_tree_keeps_its_own_pixels():
+    def scores(*seeds):
+        return target_logprobs([chain([*prompt(noise(56, 56, seed)), Span([20, 21], LEARNT)]) for seed in seeds])
+
+    np.testing.assert_allclose(scores(1, 2), np.roll(scores(2, 1), 2), atol=1e-5)
+    assert np.abs(scores(1, 2) - scores(2, 1)).min() > 1e-4
+
+
+def test_a_batch_with_no_target_is_reported():
+    with pytest.raises(UserError, match="no token to learn"):
+        run([chain(prompt())])
+
+
+def test_a_group_shares_its_prompt_unless_that_overflows_a_row():
+    spans, replies = [Span([1] * 10)], [Span([2] * 20) for _ in range(4)]
+    assert [len(tree) for tree in packing.under(spans, replies, 90)] == [90]
+    assert [len(tree) for tree in packing.under(spans, replies, 60)] == [50, 50]
