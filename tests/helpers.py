@@ -14,6 +14,7 @@ from var_jax.qwen.inputs import bucket, collate
 from var_jax.qwen.model import bind, random_weights
 from var_jax.qwen.policy import Limits, Policy, with_tags
 from var_jax.sharding import MeshShape, make_mesh
+from var_jax.trajectory.kinds import Kind
 from var_jax.trajectory.tree import Span, chain, lay_out
 
 FLOAT32 = jnp.dtype("float32")
@@ -28,6 +29,11 @@ TINY = QwenConfig(
     mrope_section=(1, 1, 2),
     vision=VisionConfig(depth=1, hidden_size=16, intermediate_size=24, num_heads=2, fullatt_block_indexes=(0,)),
 )
+BIASES = {
+    **dict.fromkeys([Kind.PERCEPTION_END, Kind.NODE_END, Kind.ANSWER_END], 1.2),
+    **dict.fromkeys([Kind.BOX, Kind.COMMA, Kind.RIGHT_BRACKET], 0.8),
+    **dict.fromkeys([Kind.NODE, Kind.BACKTRACK, Kind.DONE], 0.0),
+}
 
 
 def one_device():
@@ -41,7 +47,9 @@ def tokenizer():
 
 def base_policy(mesh=None):
     mesh = mesh or one_device()
-    return Policy(TINY, random_weights(TINY, mesh, seed=0), tokenizer(), Limits(), mesh, FLOAT32)
+    # Louder attention than at initialisation, so that a wrong context shows in the logits.
+    weights = {name: w * (10 if "o_proj" in name else 1) for name, w in random_weights(TINY, mesh, seed=0).items()}
+    return Policy(TINY, weights, tokenizer(), Limits(), mesh, FLOAT32)
 
 
 @functools.cache
@@ -49,11 +57,11 @@ def tagged_policy(mesh=None):
     """Random weights, with a head that favours tags and digits enough for searches to branch and backtrack."""
     policy = with_tags(base_policy(mesh))
     embedding, head = (np.array(policy.weights[name]) for name in ("model.embed_tokens.weight", "lm_head.weight"))
-    embedding[:, 0] = 2.0  # A constant feature, which acts as a bias on the logits.
+    embedding[:, 0] = 6.0  # A constant feature, which acts as a bias on the logits.
     head[:, 0] = 0
-    for tag, bias in {"</visual_perception>": 2.4, "</node>": 2.6, "</answer>": 2.8, "<box>": 1.6, "<node>": 0.5}.items():
-        head[policy.tokenizer.added[tag], 0] = bias
-    head[[policy.tokenizer.encode(mark)[0] for mark in ",]"], 0] = 1.5
+    for kind, bias in BIASES.items():
+        head[policy.tokenizer.ids[kind]] *= 0.5
+        head[policy.tokenizer.ids[kind], 0] = bias
     changed = {"model.embed_tokens.weight": embedding, "lm_head.weight": head}
     changed = {name: jax.device_put(value, policy.weights[name].sharding) for name, value in changed.items()}
     return dataclasses.replace(policy, weights=policy.weights | changed)

@@ -7,7 +7,7 @@ import pytest
 import scipy.ndimage
 
 from var_jax.data.images import open_image
-from var_jax.data.pipeline import batches
+from var_jax.data.pipeline import batches, epochs
 from var_jax.data.record import each
 from var_jax.data.scenes import builder, world
 from var_jax.data.scenes.suites import LEVELS, SUITES, scene_record
@@ -63,7 +63,7 @@ def test_the_tfds_data_set_gives_back_its_records(tmp_path, monkeypatch):
 
 def test_batches_cover_each_epoch_once_in_a_seeded_order():
     def order(seed):
-        return [x for batch in batches(range(10), lambda x, _: x, list, batch_size=4, steps=5, seed=seed) for x in batch]
+        return [x for batch in batches(epochs(range(10), seed), list, batch_size=4, steps=5) for x in batch]
 
     assert sorted(order(0)[:10]) == sorted(order(0)[10:]) == list(range(10))
     assert order(0) == order(0) != order(1)

@@ -123,6 +123,13 @@ def test_when_every_attempt_is_rejected_one_of_them_is_returned():
         assert reply.stop == Stop.TRIES and reply.path[-1].role == Role.ANSWER
 
 
+def test_a_whole_attempt_is_preferred_to_a_retry_that_the_budget_closes():
+    favoured = CLOSERS | {Kind.DONE: 50, Kind.BOX: -50, Kind.END_OF_TURN: -50}
+    for reply in search(favoured, 8, images=0, max_tokens=30, validators=("semantic",), temperature=0.0)[1]:
+        assert [vertex.role for vertex in reply.vertices[1:]] == [Role.PERCEPTION, Role.ANSWER] * 2
+        assert (reply.leaf, reply.stop) == (2, Stop.TRIES)
+
+
 def test_greedy_first_tries_agree_and_retries_sample():
     favoured = {**dict.fromkeys(CLOSERS, 9), Kind.TEXT: 8, Kind.BACKTRACK: 50, Kind.BOX: -50}
     _, replies = search(favoured, 16, temperature=0.0, validators=())

@@ -96,7 +96,7 @@ def _boxes(rows: list[Any]) -> tuple[Box, ...]:
 
 def _placed(box: Box, sizes: Sequence[Size]) -> Box:
     """The box clipped to its image, which it names only if there are several."""
-    require(box.image is not None or len(sizes) < 2, f"box {box} must say which of the {len(sizes)} images it is on")
+    require(box.image is not None or len(sizes) < 2, f"box {box.to_list()} must say which of the {len(sizes)} images it is on")
     require((box.image or 0) in range(len(sizes)), f"box {box.to_list()} is not on one of the {len(sizes)} images")
     image = int(box.image or 0)
     width, height = sizes[image]

@@ -4,7 +4,9 @@ import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 
-from var_jax.data.pipeline import in_order
+import grain
+
+from var_jax.data.pipeline import batches
 from var_jax.data.prompts import brief
 from var_jax.data.record import Query
 from var_jax.qwen.inputs import bucket
@@ -25,5 +27,6 @@ def predict(policy: Policy, queries: Sequence[Query], settings: SearchSettings, 
             query = dataclasses.replace(query, question=brief(query.question, query.options), options=())
         return Request(searcher.processor.prompt(query), (seed, index))
 
-    for requests in in_order(queries, request, batch_size=REFILLS * settings.rows):
+    examples = grain.MapDataset.source(queries).map_with_index(request)
+    for requests in batches(examples, list, batch_size=REFILLS * settings.rows, steps=len(queries)):
         yield from itertools.chain(*searcher.search(requests))

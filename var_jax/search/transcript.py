@@ -53,10 +53,12 @@ class Transcript:
 
     def reply(self, rows: Rows) -> Reply:
         self.read(rows, rows.spent[self._row])
-        stop = Stop.BUDGET if rows.cut[self._row] else Stop.TRIES if rows.exhausted[self._row] else Stop.DONE
-        last = self.vertices[-1]
-        accepted = last.role in (Role.ANSWER, Role.PLAIN) and not last.rejection
-        return reply_at(self.vertices, len(self.vertices) - 1 if accepted else self._best_attempt(), stop)
+        last, cut = self.vertices[-1], rows.cut[self._row]
+        # A whole attempt, though rejected, is worth more than a retry that the budget had to close.
+        if rows.has_attempt[self._row] and (cut or last.role != Role.ANSWER or last.rejection):
+            return reply_at(self.vertices, self._best_attempt(), Stop.TRIES)
+        stop = Stop.BUDGET if cut else Stop.TRIES if rows.exhausted[self._row] else Stop.DONE
+        return reply_at(self.vertices, len(self.vertices) - 1, stop)
 
     def _best_attempt(self) -> int:
         """Of the rejected answers: the best scored, then the most often given, then the first."""

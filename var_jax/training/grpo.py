@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from var_jax.data.pipeline import batches
+from var_jax.data.pipeline import batches, epochs
 from var_jax.data.prompts import Prompt
 from var_jax.data.record import Record, Records
 from var_jax.errors import require
@@ -90,13 +90,11 @@ def rollouts(
 def run_grpo(
     trainer: Trainer, records: Records, settings: GrpoSettings, search: SearchSettings, seed: int, log: Log
 ) -> None:
-    def prepare(record: Record, _: np.random.Generator) -> Item:
-        return Item(record, trainer.processor.prompt(record.query))
-
+    examples = epochs(records, seed).map(lambda record: Item(record, trainer.processor.prompt(record.query)))
     rows = min(search.rows, settings.batch_size * min(settings.group_size, search.rows_per_prompt))
     search = dataclasses.replace(search, temperature=settings.temperature, rows=rows)
     watch = monitoring.StuckRewards()
-    for items in batches(records, prepare, list, batch_size=settings.batch_size, steps=settings.steps, seed=seed):
+    for items in batches(examples, list, batch_size=settings.batch_size, steps=settings.steps):
         verbose = trainer.step % settings.sample_every == 0
         # The searcher lives for this call only, so its weights and cache are freed before the update.
         trees, metrics = rollouts(Searcher(trainer.policy, search), items, settings, (seed, trainer.step), verbose=verbose)

@@ -1,10 +1,8 @@
 """Supervised training on token trees."""
 
 import itertools
-from collections.abc import Callable
-from typing import Any
 
-import numpy as np
+import grain
 
 from var_jax.data.pipeline import batches
 from var_jax.training.logbook import Log
@@ -13,14 +11,11 @@ from var_jax.training.trainer import Trainer
 from var_jax.trajectory.tree import Span
 
 
-def run_sft(
-    trainer: Trainer, source: Any, teach: Callable[[Any, np.random.Generator], list[Span]], seed: int, log: Log
-) -> None:
-    """`teach` turns each item of `source` into the trees to learn."""
+def run_sft(trainer: Trainer, examples: grain.MapDataset[list[Span]], log: Log) -> None:
+    """Each example is the trees that one record teaches."""
 
-    def pack(examples: list[list[Span]]) -> Batch:
-        return trainer.pack(list(itertools.chain(*examples)))
+    def pack(batch: list[list[Span]]) -> Batch:
+        return trainer.pack(list(itertools.chain(*batch)))
 
-    settings = trainer.settings
-    for batch in batches(source, teach, pack, batch_size=settings.batch_size, steps=settings.steps, seed=seed):
+    for batch in batches(examples, pack, batch_size=trainer.settings.batch_size, steps=trainer.settings.steps):
         log(trainer.update(batch))

@@ -40,7 +40,7 @@ class Role(enum.StrEnum):
 
 class Stop(enum.StrEnum):
     DONE = "done"
-    TRIES = "tries"  # A backtrack or a rejection found no vertex with a try left.
+    TRIES = "tries"  # No vertex had a try left, or too few tokens were left for one.
     BUDGET = "budget"  # The token budget had to close the reply.
 
 

@@ -9,6 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import grain
+
+from var_jax.data.pipeline import epochs
 from var_jax.data.record import Records
 from var_jax.data.scenes.lessons import lesson
 from var_jax.data.scenes.model import untrained_policy
@@ -64,9 +67,10 @@ def _pretrain(settings: RunSettings, workdir: Path) -> Policy:
     stage = settings.pretrain
     policy = untrained_policy(settings.limits, make_mesh(settings.mesh), compute_dtype(settings.dtype), settings.seed)
     trainer = Trainer(policy, stage, losses.cross_entropy)
+    lessons = stage.steps * stage.batch_size
+    teach = functools.partial(lesson, stage.level, lessons=lessons, processor=trainer.processor)
     with logbook(workdir, "pretrain", stage.steps) as log:
-        scenes = range(stage.steps * stage.batch_size)
-        run_sft(trainer, scenes, lambda index, _: lesson(stage.level, index, trainer.processor), settings.seed, log)
+        run_sft(trainer, grain.MapDataset.range(lessons).map(teach), log)
     return trainer.policy
 
 
@@ -75,7 +79,7 @@ def _cold_start(model: Path, records: Records, settings: RunSettings, workdir: P
     trainer = Trainer(with_tags(load_policy(model, settings)), stage, losses.cross_entropy)
     teach = functools.partial(cold_start_trees, records=records, processor=trainer.processor, settings=stage)
     with logbook(workdir, "cold_start", stage.steps) as log:
-        run_sft(trainer, records, teach, settings.seed, log)
+        run_sft(trainer, epochs(records, settings.seed).random_map(teach), log)
     return trainer.policy
 
 

@@ -10,11 +10,12 @@ from var_jax.data import dataset
 from var_jax.data.scenes.suites import LEVELS, scene_record
 from var_jax.errors import require
 
-SPLITS = {"train": 6000, "validation": 600, "test": 600}
+# `multi_box` is for GRPO: like the paper's RL set, it holds only records with more than one box.
+SPLITS = {"train": 3000, "multi_box": 3000, "validation": 600, "test": 600}
 
 
 class VarScenes(tfds.core.GeneratorBasedBuilder):
-    """Small targets, false premises and long chains, in equal parts."""
+    """Small targets, false premises and long chains."""
 
     VERSION = tfds.core.Version("1.0.0")
     BUILDER_CONFIGS = [tfds.core.BuilderConfig(name=level) for level in LEVELS]  # noqa: RUF012 (TFDS's interface)

@@ -47,8 +47,7 @@ def make_tokenizer() -> Tokenizer:
     from transformers import Qwen2Tokenizer  # Takes seconds to import.
 
     corpus = ["user\nassistant\n", PROBE + PROBE_YES + PROBE_NO, brief(from_description("", ""), ["option"]), DESCRIBE]
-    corpus += [word for word in (*COLOURS, *SHAPES, "none")]
-    corpus += [f" {word}" for word in (*COLOURS, *SHAPES, *ROWS, *COLUMNS, "none", "other")]
+    corpus += [*COLOURS, *SHAPES, *ROWS, *COLUMNS, "none", *(f" {word}" for word in (*COLOURS, *SHAPES, "other"))]
     corpus += [brief(pose("full", "pretrain", index)[2].question) for index in range(12)]
     special = ["<|im_start|>", "<|im_end|>", *VISION_TOKENS.values()]
     pretrained = Qwen2Tokenizer().train_new_from_iterator(

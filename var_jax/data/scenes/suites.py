@@ -27,7 +27,7 @@ LEVELS = {
 
 
 class Sighting(NamedTuple):
-    """One phrase of a perception, such as "other circle: red", and the thing that it is about."""
+    """One phrase of a perception, such as "other circle=red", and the thing that it is about."""
 
     name: str
     thing: Thing | None
@@ -37,18 +37,26 @@ class Sighting(NamedTuple):
         return self.thing.besides(self.name.split()[-1]) if self.thing else "none"
 
     def __str__(self) -> str:
-        return f" {self.name}: {self.value}" + (f"<box>{self.thing.box}</box>" if self.thing else "")
+        return f" {self.name}={self.value}" + (f"<box>{self.thing.box}</box>" if self.thing else "")
 
 
 class Problem(NamedTuple):
     question: str
-    answer: str
-    sightings: Sequence[Sighting]
-    steps: str
+    sightings: Sequence[Sighting]  # What the perception reports.
+    walks: Sequence[Sequence[Sighting]]  # What the reasoning goes through: any dead ends, then the way to the answer.
 
+    @property
+    def answer(self) -> str:
+        return self.walks[-1][-1].value
 
-def _steps(sightings: Sequence[Sighting]) -> str:
-    return "".join(f"<node>{depth:02d} it is {seen.value}</node>" for depth, seen in enumerate(sightings, start=2))
+    @property
+    def trace(self) -> str:
+        steps = "<backtrack>01".join(
+            "".join(f"<node>{depth:02d} it={seen.value}</node>" for depth, seen in enumerate(walk, start=2))
+            for walk in self.walks
+        )
+        perception = f"<visual_perception>{''.join(map(str, self.sightings))}</visual_perception>"
+        return f"{perception}<think>{steps}<done></think><answer>{self.answer}</answer>"
 
 
 def _small_one(scene: Scene, level: Level, shape: str, colours: Sequence[str]) -> Problem:
@@ -57,7 +65,7 @@ def _small_one(scene: Scene, level: Level, shape: str, colours: Sequence[str]) -
     scene.clutter(level.small_things, avoid=[shape], size=SMALL)
     scene.add([shape])
     scene.clutter(level.things)
-    return Problem(f"What colour is the {seen.name}?", seen.value, [seen], _steps([seen]))
+    return Problem(f"What colour is the {seen.name}?", [seen], [[seen]])
 
 
 def small_targets(scene: Scene, level: Level) -> Problem:
@@ -101,8 +109,7 @@ def long_chains(scene: Scene, level: Level) -> Problem:
             walks[-1].append(Sighting(f"other {word}", next((t for t in scene.having(word) if t != last), None)))
     kinds = [("shape", "colour")[hop % 2] for hop in range(hops + 1)]
     question = f"Start at {start}. Go to the same {', then '.join(kinds[:-1])}. What {kinds[-1]} is it?"
-    steps = "<backtrack>01".join(_steps(walk) for walk in sorted(walks, key=lambda walk: walk[-1].thing is not None))
-    return Problem(question, chain[-1], list(itertools.chain(*walks)), steps)
+    return Problem(question, list(itertools.chain(*walks)), sorted(walks, key=lambda walk: bool(walk[-1].thing)))
 
 
 SUITES: dict[str, Callable[[Scene, Level], Problem]] = {
@@ -111,18 +118,14 @@ SUITES: dict[str, Callable[[Scene, Level], Problem]] = {
 
 
 def pose(level: str, split: str, index: int) -> tuple[str, Scene, Problem]:
-    """The suites take turns. Each split draws from seeds of its own."""
-    suite = list(SUITES)[index % len(SUITES)]
+    """Each split draws from seeds of its own. The suites take turns, but only chains have several boxes."""
+    suite = "long_chains" if split == "multi_box" else list(SUITES)[index % len(SUITES)]
     scene = Scene(random.Random(f"{level}/{split}/{index}"), PRIOR if split == "pretrain" else 0.0)
     return suite, scene, SUITES[suite](scene, LEVELS[level])
 
 
 def scene_record(level: str, split: str, index: int) -> Record:
     suite, scene, problem = pose(level, split, index)
-    trace = (
-        f"<visual_perception>{''.join(map(str, problem.sightings))}</visual_perception>"
-        f"<think>{problem.steps}<done></think><answer>{problem.answer}</answer>"
-    )
     query = Query(problem.question, (scene.draw(),), name=f"scenes/{level}/{split}/{index}")
     boxes = tuple(seen.thing.box for seen in problem.sightings if seen.thing)
-    return Record(query, problem.answer, boxes, trace, {"suite": suite})
+    return Record(query, problem.answer, boxes, problem.trace, {"suite": suite})
