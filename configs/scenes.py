@@ -6,7 +6,6 @@ Hardware: two CPU cores. Expected result: see docs/results.md.
 """
 
 from ml_collections import ConfigDict
-
 from var_jax.configs import base
 
 
@@ -20,9 +19,9 @@ def get_config() -> ConfigDict:
     config.cold_start.update(row_tokens=256, rows_per_device=4, remat=False)
     config.cold_start.optimizer.update(learning_rate=2e-3, tag_learning_rate=2e-2)
 
-    config.grpo.update(data="scenes/easy:multi_box", steps=50, batch_size=12)
+    config.grpo.update(data="scenes/easy:multi_box", steps=80, batch_size=12)
     config.grpo.update(row_tokens=256, rows_per_device=4, remat=False)
     config.grpo.optimizer.update(learning_rate=4e-4, schedule="cosine", warmup=0.05)
 
-    config.evaluation.data = "scenes/easy:validation"
+    config.evaluation.data = "scenes/easy:test"
     return config

@@ -6,7 +6,6 @@ Hardware: two CPU cores, under a minute. Expected result: scores near 0.
 """
 
 from ml_collections import ConfigDict
-
 from var_jax.configs import scenes
 
 

@@ -5,11 +5,12 @@ var-jax ask --model=runs/demo --image=runs/demo/scene.png --question="What colou
 
 import json
 import sys
+from typing import Any
 
 from absl import flags
+from var_jax.experiments import cli
 
 from var_jax.data.images import checked_size
-from var_jax.experiments import cli
 from var_jax.reporting.terminal import outline, printable
 from var_jax.workflows.assistant import load
 
@@ -27,8 +28,10 @@ def main(_: list[str]) -> None:
     assistant = load(MODEL.value)
     if not PLAIN.value and not assistant.policy.tokenizer.has_tags:
         print("This model has not been cold-started, so it answers in plain mode.", file=sys.stderr)
-    budget = {} if MAX_TOKENS.value is None else {"max_tokens": MAX_TOKENS.value}
-    reply = assistant.ask(QUESTION.value, IMAGES.value, plain=PLAIN.value or assistant.settings.plain, **budget).to_json()
+    changes: dict[str, Any] = {"plain": True} if PLAIN.value else {}
+    if MAX_TOKENS.value is not None:
+        changes["max_tokens"] = MAX_TOKENS.value
+    reply = assistant.ask(QUESTION.value, IMAGES.value, **changes).to_json()
     if JSON.value:
         print(json.dumps(reply))
     else:

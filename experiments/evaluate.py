@@ -6,8 +6,8 @@ var-jax evaluate --config=scenes --model=runs/demo:cold_start --workdir=runs/wid
 from pathlib import Path
 
 from absl import flags
-
 from var_jax.experiments import cli, config_flag
+
 from var_jax.reporting.terminal import results_table
 from var_jax.workflows.evaluate import evaluate
 

@@ -6,8 +6,8 @@ var-jax train --config=smoke --workdir=runs/smoke --config.grpo.group_size=4
 from pathlib import Path
 
 from absl import flags
-
 from var_jax.experiments import cli, config_flag
+
 from var_jax.reporting.terminal import results_table
 from var_jax.workflows.train import train
 

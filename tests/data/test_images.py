@@ -11,7 +11,15 @@ from var_jax.trajectory.reply import Box
 
 T = Image.Transpose
 # What a camera stores for each orientation, given the upright picture.
-STORED = {2: T.FLIP_LEFT_RIGHT, 3: T.ROTATE_180, 4: T.FLIP_TOP_BOTTOM, 5: T.TRANSPOSE, 6: T.ROTATE_90, 7: T.TRANSVERSE, 8: T.ROTATE_270}
+STORED = {
+    2: T.FLIP_LEFT_RIGHT,
+    3: T.ROTATE_180,
+    4: T.FLIP_TOP_BOTTOM,
+    5: T.TRANSPOSE,
+    6: T.ROTATE_90,
+    7: T.TRANSVERSE,
+    8: T.ROTATE_270,
+}
 
 
 @pytest.mark.parametrize("size", [(1, 1), (332, 27), (690, 15420), (640, 480), (4000, 3000)])
@@ -20,7 +28,9 @@ def test_any_size_becomes_multiples_of_28_within_the_limits(size):
     assert width % 28 == height % 28 == 0 and 3136 <= width * height <= 1_003_520
 
 
-@pytest.mark.parametrize(("size", "most", "message"), [((2010, 10), 10**6, "aspect ratio"), ((2000, 10), 3136, "cannot keep")])
+@pytest.mark.parametrize(
+    ("size", "most", "message"), [((2010, 10), 10**6, "aspect ratio"), ((2000, 10), 3136, "cannot keep")]
+)
 def test_an_impossible_resize_is_refused(size, most, message):
     with pytest.raises(UserError, match=message):
         fit(size, 28, 3136, most)
@@ -44,7 +54,12 @@ def test_exif_turns_an_image_upright_exactly_once(orientation, tmp_path):
 
 @pytest.mark.parametrize(
     ("mode", "value", "shown"),
-    [("RGBA", (9, 9, 9, 0), (255, 255, 255)), ("L", 70, (70, 70, 70)), ("CMYK", (0, 255, 255, 0), (255, 0, 0)), ("I;16", 0x8000, (128, 128, 128))],
+    [
+        ("RGBA", (9, 9, 9, 0), (255, 255, 255)),
+        ("L", 70, (70, 70, 70)),
+        ("CMYK", (0, 255, 255, 0), (255, 0, 0)),
+        ("I;16", 0x8000, (128, 128, 128)),
+    ],
 )
 def test_other_modes_look_as_a_viewer_shows_them(mode, value, shown):
     assert open_image(Image.new(mode, (3, 3), value)).getpixel((1, 1)) == shown

@@ -74,7 +74,11 @@ def test_a_bad_record_is_named_by_file_line_and_cause(read, change, message):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("\n", "no records"), (json.dumps([ROW], indent=1), "one whole object a line"), ({"image": "a.jpg"}, "no `images`")],
+    [
+        ("\n", "no records"),
+        (json.dumps([ROW], indent=1), "one whole object a line"),
+        ({"image": "a.jpg"}, "no `images`"),
+    ],
 )
 def test_a_file_of_another_shape_is_refused(read, content, message):
     with pytest.raises(UserError, match=message):

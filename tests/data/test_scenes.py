@@ -20,7 +20,12 @@ def look(image):
         for rows, columns in scipy.ndimage.find_objects(scipy.ndimage.label((pixels == rgb).all(-1))[0]):
             mask = (pixels[rows, columns] == rgb).all(-1)
             (shape,) = [shape for shape in world.SHAPES if np.array_equal(mask, world._stencil(shape, len(mask)))]
-            yield {"colour": colour, "shape": shape, "side": len(mask), "box": (columns.start, rows.start, columns.stop, rows.stop)}
+            yield {
+                "colour": colour,
+                "shape": shape,
+                "side": len(mask),
+                "box": (columns.start, rows.start, columns.stop, rows.stop),
+            }
 
 
 def solve(question, things):

@@ -9,13 +9,22 @@ from var_jax.trajectory.text import read_trace, reply_at
 
 @pytest.mark.parametrize(("right", "items"), [(0, 10), (136, 191), (600, 600)])
 def test_the_interval_is_wilsons(right, items):
-    assert wilson_interval(right, items) == pytest.approx(tuple(scipy.stats.binomtest(right, items).proportion_ci(method="wilson")))
+    assert wilson_interval(right, items) == pytest.approx(
+        tuple(scipy.stats.binomtest(right, items).proportion_ci(method="wilson"))
+    )
 
 
 def test_a_summary_by_hand():
     trace = "<visual_perception><box>[0,0,10,5]</box></visual_perception><think></think><answer>Red.</answer>"
     reply = reply_at(read_trace(trace), 2, Stop.DONE)
-    labels = [("red", (Box(0, 0, 10, 10),), "a"), ("blue", (Box(0, 0, 10, 5),), "a"), ("none", (), "b"), ("red", None, "b")]
-    summary = summarise([grade(Record(Query("?"), answer, boxes, extras={"suite": suite}), reply) for answer, boxes, suite in labels])
+    labels = [
+        ("red", (Box(0, 0, 10, 10),), "a"),
+        ("blue", (Box(0, 0, 10, 5),), "a"),
+        ("none", (), "b"),
+        ("red", None, "b"),
+    ]
+    summary = summarise(
+        [grade(Record(Query("?"), answer, boxes, extras={"suite": suite}), reply) for answer, boxes, suite in labels]
+    )
     assert (summary["items"], summary["accuracy"], summary["iou"]) == (4, 0.5, 0.75)
     assert {name: suite["iou"] for name, suite in summary["suites"].items()} == {"a": 0.75, "b": None}

@@ -9,11 +9,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from var_jax.experiments.config_flag import SHIPPED, resolve
 
 import var_jax
 from var_jax.data.scenes.suites import scene_record
 from var_jax.errors import UserError
-from var_jax.experiments.config_flag import SHIPPED, resolve
 from var_jax.workflows.evaluate import evaluate, read_predictions
 from var_jax.workflows.train import train
 
@@ -61,7 +61,10 @@ def test_the_same_command_goes_on_after_the_last_finished_stage(workdir, tmp_pat
     command("train", "--config=smoke", f"--workdir={broken}")
     for name in ("results.json", "models/grpo/model-00001-of-00001.safetensors"):
         assert (broken / name).read_bytes() == (workdir / name).read_bytes()
-    assert lines(broken / "metrics.jsonl")[:8] == lines(workdir / "metrics.jsonl")[:8] and len(lines(broken / "metrics.jsonl")) == 10
+    assert (
+        lines(broken / "metrics.jsonl")[:8] == lines(workdir / "metrics.jsonl")[:8]
+        and len(lines(broken / "metrics.jsonl")) == 10
+    )
 
 
 def test_another_run_cannot_take_over_a_workdir(workdir):
@@ -76,10 +79,14 @@ def test_another_run_cannot_take_over_a_workdir(workdir):
 def test_ask_prints_what_load_returns(workdir, tmp_path):
     image = tmp_path / "large.png"
     scene_record("easy", "test", 0).query.images[0].resize((150, 100)).save(image)
-    printed = json.loads(command("ask", f"--model={workdir}:cold_start", f"--image={image}", f"--question={QUESTION}", "--json").stdout)
+    printed = json.loads(
+        command("ask", f"--model={workdir}:cold_start", f"--image={image}", f"--question={QUESTION}", "--json").stdout
+    )
     reply = var_jax.load(f"{workdir}:cold_start").ask(QUESTION, images=[image])
     assert printed.keys() >= {"answer", "boxes", "text", "tree", "prompt_ids", "token_ids", "logprobs"}
-    assert (printed["text"], printed["token_ids"]) == (reply.text, reply.token_ids) and var_jax.rewards.well_formed(reply.text)
+    assert (printed["text"], printed["token_ids"]) == (reply.text, reply.token_ids) and var_jax.rewards.well_formed(
+        reply.text
+    )
     assert printed["logprobs"] == pytest.approx(reply.logprobs, abs=1e-4)
 
 
@@ -135,7 +142,9 @@ def test_a_misspelt_key_in_a_config_file(body, message, tmp_path):
 
 @pytest.mark.parametrize("name", SHIPPED)
 def test_every_shipped_config_resolves_and_takes_overrides(name):
-    settings = resolve(name, ["--config.grpo.rewards.geo=0", "--config.search.validators=('semantic',)", "--config.seed", "3"])
+    settings = resolve(
+        name, ["--config.grpo.rewards.geo=0", "--config.search.validators=('semantic',)", "--config.seed", "3"]
+    )
     assert (settings.grpo.rewards["geo"], settings.search.validators, settings.seed) == (0, ("semantic",), 3)
 
 

@@ -42,7 +42,9 @@ def test_a_row_with_no_keys_stays_finite():
 @pytest.mark.parametrize("offset", [0, 30], ids=["ordinary scores", "scores in the hundreds"])
 def test_cached_attention_equals_one_softmax_over_prompt_path_and_leaf(offset):
     q = normal((6, 3, 4, 8)) + 1
-    prompts, paths, leaf = (KeyValues(normal((*size, 2, 8)) + offset, normal((*size, 2, 8))) for size in [(2, 9), (6, 5), (6, 3)])
+    prompts, paths, leaf = (
+        KeyValues(normal((*size, 2, 8)) + offset, normal((*size, 2, 8))) for size in [(2, 9), (6, 5), (6, 3)]
+    )
     prompt_lengths, path_lengths = np.array([9, 4]), np.array([1, 5, 2, 3, 4, 1])
     k, v = (np.concatenate([np.repeat(a, 3, 0), b, c], 1) for a, b, c in zip(prompts, paths, leaf, strict=True))
     stored = np.hstack([np.arange(9) < np.repeat(prompt_lengths, 3)[:, None], np.arange(5) < path_lengths[:, None]])

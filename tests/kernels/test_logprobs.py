@@ -31,10 +31,14 @@ def test_chunks_match_a_softmax_over_the_allowed_tokens(monkeypatch):
 
 def test_neither_pass_holds_all_logits():
     length, vocab = 32_768, 152_064
-    floats, ints = (lambda *shape, dtype=dtype: jax.ShapeDtypeStruct(shape, dtype) for dtype in (jnp.float32, jnp.int32))
+    floats, ints = (
+        lambda *shape, dtype=dtype: jax.ShapeDtypeStruct(shape, dtype) for dtype in (jnp.float32, jnp.int32)
+    )
 
     def loss(hidden, head, kinds, tokens):
         return logprobs.chunked_logprobs(hidden, head, kinds, tokens, tokens, 1.0, tokens > 0)[0].sum()
 
-    lowered = jax.jit(jax.grad(loss, (0, 1))).lower(floats(1, length, 16), floats(vocab, 16), ints(vocab), ints(1, length))
+    lowered = jax.jit(jax.grad(loss, (0, 1))).lower(
+        floats(1, length, 16), floats(vocab, 16), ints(vocab), ints(1, length)
+    )
     assert lowered.compile().memory_analysis().temp_size_in_bytes < 4 * length * vocab / 6

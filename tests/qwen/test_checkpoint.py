@@ -9,11 +9,14 @@ import pytest
 import safetensors.numpy
 
 from tests.helpers import FLOAT32, base_policy, one_device
+from var_jax.data.record import Query
 from var_jax.errors import UserError
 from var_jax.qwen import checkpoint, tensors
 from var_jax.qwen.config import PRESETS
 from var_jax.qwen.model import EMBEDDING, HEAD, cast, random_weights, shapes, shardings
 from var_jax.qwen.policy import with_tags
+from var_jax.search.driver import Request, Searcher
+from var_jax.search.settings import SearchSettings
 from var_jax.sharding import MeshShape, make_mesh
 from var_jax.trajectory.kinds import TAGS, Kind
 
@@ -42,7 +45,9 @@ def test_bfloat16_files_load_straight_onto_a_mesh(tmp_path, monkeypatch):
     policy, mesh = base_policy(), make_mesh(MeshShape(fsdp=2, tensor=2))
     policy = dataclasses.replace(policy, weights=cast(policy.weights, jnp.bfloat16))
     checkpoint.save(policy, tmp_path)
-    loaded = checkpoint.load(tmp_path, mesh, FLOAT32)
+    loaded = checkpoint.load(tmp_path, mesh, FLOAT32, as_stored=True)
+    assert loaded.weights[HEAD].dtype == jnp.bfloat16
+    assert checkpoint.load(tmp_path, mesh, FLOAT32).weights[HEAD].dtype == FLOAT32
     assert len(list(tmp_path.glob("*.safetensors"))) > 2
     assert (loaded.config, loaded.limits) == (policy.config, policy.limits)
     assert {name: weight.sharding for name, weight in loaded.weights.items()} == shardings(policy.config, mesh)
@@ -57,7 +62,9 @@ def test_the_newer_key_and_config_layout_loads(folder):
         return {key: config.pop(key) for key in ("model_type", "vision_config")} | {"text_config": config}
 
     rewrite(folder, lambda stored: {rename(key): value for key, value in stored.items()}, nest)
-    jax.tree.map(np.testing.assert_array_equal, checkpoint.load(folder, one_device(), FLOAT32).weights, base_policy().weights)
+    jax.tree.map(
+        np.testing.assert_array_equal, checkpoint.load(folder, one_device(), FLOAT32).weights, base_policy().weights
+    )
 
 
 @pytest.mark.parametrize(
@@ -86,8 +93,18 @@ def test_a_missing_file_is_named(folder, pattern):
         checkpoint.inspect(folder)
 
 
+def test_a_greedy_generation_config_does_not_reach_the_rollouts(folder):
+    (folder / "generation_config.json").write_text('{"top_k": 1, "temperature": 1e-6, "repetition_penalty": 1.05}')
+    settings = SearchSettings(plain=True, temperature=1.0, max_tokens=8, rows=8)
+    searcher = Searcher(checkpoint.load(folder, one_device(), FLOAT32), settings)
+    (group,) = searcher.search([Request(searcher.processor.prompt(Query("?")))], samples=8)
+    assert len({tuple(reply.token_ids) for reply in group}) == 8
+
+
 def test_a_hub_id_is_downloaded_and_a_mistyped_folder_is_not(folder, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda model, allow_patterns: {"Qwen/tiny": str(folder)}[model])
+    monkeypatch.setattr(
+        "huggingface_hub.snapshot_download", lambda model, allow_patterns: {"Qwen/tiny": str(folder)}[model]
+    )
     assert checkpoint.find("Qwen/tiny") == folder
     with pytest.raises(UserError, match="neither a folder nor a hub id"):
         checkpoint.find(str(folder / "typo"))

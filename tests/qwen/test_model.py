@@ -32,7 +32,9 @@ def test_a_second_image_never_alters_the_features_of_the_first():
 
 def test_windowed_blocks_hold_nothing_that_grows_with_the_square_of_the_patches():
     policy = base_policy()
-    config = dataclasses.replace(policy.config, vision=dataclasses.replace(policy.config.vision, fullatt_block_indexes=()))
+    config = dataclasses.replace(
+        policy.config, vision=dataclasses.replace(policy.config.vision, fullatt_block_indexes=())
+    )
     weights, inputs = random_weights(config, policy.mesh, 0), inputs_for(noise(896, 896))
     program = jax.jit(lambda inputs: bind(config, weights).see(inputs)).lower(inputs).as_text()
     assert "x64x64xf32" in program and "4096x4096" not in program and "512x4096" not in program
@@ -43,7 +45,12 @@ def test_bfloat16_is_as_accurate_far_into_a_sequence_and_on_a_row_of_padding():
     inputs = collate([lay_out([Span(range(20, 60))]), lay_out([], 40)], policy.config.vision)
     exact = all_logits(policy.config, policy.weights, inputs)
     errors = [
-        np.abs(all_logits(policy.config, cast(policy.weights, jnp.bfloat16), inputs._replace(positions=inputs.positions + start)) - exact).mean()
+        np.abs(
+            all_logits(
+                policy.config, cast(policy.weights, jnp.bfloat16), inputs._replace(positions=inputs.positions + start)
+            )
+            - exact
+        ).mean()
         for start in (0, 4095, 30_000)
     ]
     assert max(errors) < 1.2 * errors[0] < 0.02

@@ -38,9 +38,13 @@ def test_tokens_positions_and_logits(pair, torch_reference, images):
     inputs, prompt = torch_reference.process(folder, QUESTION, images), prompt_for(policy, images)
     assert prompt.tokens == inputs["input_ids"][0].tolist()
     if images:
-        positions, _ = theirs.model.get_rope_index(inputs["input_ids"], inputs["mm_token_type_ids"], inputs["image_grid_thw"])
+        positions, _ = theirs.model.get_rope_index(
+            inputs["input_ids"], inputs["mm_token_type_ids"], inputs["image_grid_thw"]
+        )
         np.testing.assert_array_equal(lay_out([chain(prompt.spans)]).positions.T, positions[:, 0])
-    np.testing.assert_allclose(fresh_logits(policy, prompt.spans), torch_reference.logits(theirs, inputs), atol=1e-4, rtol=0)
+    np.testing.assert_allclose(
+        fresh_logits(policy, prompt.spans), torch_reference.logits(theirs, inputs), atol=1e-4, rtol=0
+    )
 
 
 def test_rows_with_different_images_score_in_a_batch_as_they_do_alone(pair, torch_reference):
@@ -73,7 +77,9 @@ def test_gradients(pair, torch_reference):
     inputs = torch_reference.extend(torch_reference.process(folder, QUESTION, images), said.tokens)
     loss, expected = torch_reference.loss_and_gradients(theirs, inputs, last=len(said.tokens))
 
-    batch = packing.pack([chain(prompt_for(policy, images).spans, [said])], policy.config.vision, row_tokens=128, rows=1)
+    batch = packing.pack(
+        [chain(prompt_for(policy, images).spans, [said])], policy.config.vision, row_tokens=128, rows=1
+    )
     objective = step.Objective(policy.config, FLOAT32, losses.cross_entropy, remat=True)
     constants = step.Constants({}, None, policy.kinds)
     gradients, metrics = jax.jit(step.gradient, static_argnums=0)(objective, policy.weights, constants, batch)

@@ -7,7 +7,15 @@ OPTIONS = ("a cat", "two dogs", "3.5")
 
 @pytest.mark.parametrize(
     ("answer", "gold"),
-    [("Yes.", "yes"), ("**No**", "false"), ("1,200", "1200.0"), ("three", "3"), (" The  Red\ncar ", "red car"), (".5", "0.5"), ("a", "A")],
+    [
+        ("Yes.", "yes"),
+        ("**No**", "false"),
+        ("1,200", "1200.0"),
+        ("three", "3"),
+        (" The  Red\ncar ", "red car"),
+        (".5", "0.5"),
+        ("a", "A"),
+    ],
 )
 def test_equal_answers(answer, gold):
     assert matches(answer, gold)
@@ -15,7 +23,15 @@ def test_equal_answers(answer, gold):
 
 @pytest.mark.parametrize(
     ("answer", "gold"),
-    [("", ""), ("not red", "red"), ("yes or no", "yes"), ("2008", "2010"), ("-3", "3"), ("1,2", "12"), ("9**" * 200_000 + "9", "9")],
+    [
+        ("", ""),
+        ("not red", "red"),
+        ("yes or no", "yes"),
+        ("2008", "2010"),
+        ("-3", "3"),
+        ("1,2", "12"),
+        ("9**" * 200_000 + "9", "9"),
+    ],
     ids=lambda text: text[:12],
 )
 def test_different_answers(answer, gold):

@@ -24,7 +24,17 @@ def test_empty_sets():
 
 
 @pytest.mark.parametrize(
-    "box", [(10, 10, 0, 0), (5, 5, 5, 5), (0, 0, "wide", 1), (0, 0, np.nan, 1), (0, 0, np.inf, 9), (1, 2), None, (0, 0, 10**999, 1)]
+    "box",
+    [
+        (10, 10, 0, 0),
+        (5, 5, 5, 5),
+        (0, 0, "wide", 1),
+        (0, 0, np.nan, 1),
+        (0, 0, np.inf, 9),
+        (1, 2),
+        None,
+        (0, 0, 10**999, 1),
+    ],
 )
 def test_a_malformed_box_is_a_miss(box):
     assert (geometric([box], [HIT]), geometric([box, HIT], [HIT]), geometric([box], [box])) == (0, 0.75, 0)

@@ -31,7 +31,12 @@ def reader(questions):
 def test_equation_1_by_hand():
     pairs = [(RECORD, reply("a cat <box>[0,0,10,5]</box>")), (RECORD, reply("a dog", "A", Stop.BUDGET))]
     total, terms = score(pairs, WEIGHTS, reader)
-    assert {name: term.tolist() for name, term in terms.items()} == {"acc": [1, 0], "fmt": [1, 0], "sem": [1, 0], "geo": [0.5, 0]}
+    assert {name: term.tolist() for name, term in terms.items()} == {
+        "acc": [1, 0],
+        "fmt": [1, 0],
+        "sem": [1, 0],
+        "geo": [0.5, 0],
+    }
     assert total.tolist() == [5.5, 0]
 
 

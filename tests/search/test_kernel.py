@@ -48,7 +48,9 @@ class ScriptedEngine:
 def search(favoured, samples, images=1, **settings):
     bias = np.zeros(KINDS, np.float32)
     bias[list(favoured)] = list(favoured.values())
-    settings = SearchSettings(**{"max_tokens": 128, "max_depth": 4, "temperature": 1.0, "rows": 64, "rows_per_prompt": 64} | settings)
+    settings = SearchSettings(
+        **{"max_tokens": 128, "max_depth": 4, "temperature": 1.0, "rows": 64, "rows_per_prompt": 64} | settings
+    )
     searcher = Searcher(tagged_policy(), settings, functools.partial(ScriptedEngine, bias))
     prompt = Processor.of(tagged_policy()).prompt(Query("?", (noise(56, 56),) * images))
     return settings, searcher.search([Request(prompt)], samples)[0]
@@ -59,7 +61,7 @@ def assert_sound(reply, settings):
     assert reply.tokens_spent <= settings.max_tokens
     children = collections.Counter(vertex.parent for vertex in reply.vertices[1:] if vertex.role != Role.BACKTRACK)
     assert max(children.values()) <= settings.max_children
-    kinds = tagged_policy().kinds
+    kinds = tagged_policy().tokenizer.kinds
     for vertex in reply.vertices[1:]:
         assert vertex.depth == reply.vertices[vertex.parent].depth + 1
         assert not {Kind.BANNED, Kind.CONTROL, Kind.END_OF_TEXT} & set(kinds[vertex.tokens])
@@ -94,7 +96,11 @@ def test_thousands_of_random_searches_are_sound_and_independent_of_the_slice_len
     rng, stops = np.random.default_rng(0), collections.Counter()
     for trial in range(48):
         favoured = dict(enumerate(rng.normal(0, 1.5, KINDS) + 2 * np.isin(np.arange(KINDS), list(CLOSERS))))
-        limits = {"max_children": int(rng.integers(1, 5)), "max_tokens": int(rng.integers(97, 129)), "images": trial % 3}
+        limits = {
+            "max_children": int(rng.integers(1, 5)),
+            "max_tokens": int(rng.integers(97, 129)),
+            "images": trial % 3,
+        }
         limits["validators"] = ("geometric", "coherence", "semantic")[: 1 + trial // 16]
         settings, replies = search(favoured, 64, slice_tokens=int(rng.integers(1, 9)), **limits)
         assert replies == search(favoured, 64, slice_tokens=200, **limits)[1]
@@ -119,7 +125,9 @@ def test_a_policy_that_always_backtracks_finishes_its_last_try():
 
 def test_when_every_attempt_is_rejected_one_of_them_is_returned():
     for reply in search(CLOSERS | {Kind.DONE: 50, Kind.BOX: -50, Kind.END_OF_TURN: -50}, 8)[1]:
-        assert [vertex.rejection.validator for vertex in reply.vertices if vertex.role == Role.ANSWER] == ["semantic"] * 3
+        assert [vertex.rejection.validator for vertex in reply.vertices if vertex.role == Role.ANSWER] == [
+            "semantic"
+        ] * 3
         assert reply.stop == Stop.TRIES and reply.path[-1].role == Role.ANSWER
 
 
@@ -153,7 +161,7 @@ def test_samples_follow_the_masked_distribution():
 @pytest.mark.parametrize("stop", [Kind.END_OF_TURN, Kind.END_OF_TEXT])
 def test_plain_mode_ends_on_either_stop_token_and_keeps_it(stop):
     favoured = {Kind.BANNED: 90, Kind.TEXT: 50, stop: 49}
-    kinds = tagged_policy().kinds
+    kinds = tagged_policy().tokenizer.kinds
     for reply in search(favoured, 32, plain=True)[1]:
         assert kinds[reply.token_ids].tolist() == [Kind.TEXT] * (len(reply.token_ids) - 1) + [stop]
         assert reply.stop == Stop.DONE and "<|" not in reply.text

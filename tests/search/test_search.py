@@ -17,14 +17,16 @@ from var_jax.sharding import MeshShape, make_mesh
 from var_jax.trajectory.kinds import token_mask
 from var_jax.trajectory.reply import Role, ancestry
 
-SETTINGS = SearchSettings(max_tokens=128, max_depth=4, temperature=0.6, rows=8, rows_per_prompt=2, min_coherence=0.6)
+SETTINGS = SearchSettings(max_tokens=128, max_depth=4, temperature=0.6, rows=8, rows_per_prompt=2, min_coherence=0.9)
 IMAGES = [(noise(90, 60),), (), (noise(56, 84, 1), noise(84, 56, 2)), (noise(112, 56, 3),), (noise(60, 60, 4),)]
 
 
 @pytest.fixture(scope="module")
 def requests():
     processor = Processor.of(tagged_policy())
-    return [Request(processor.prompt(Query("What is it?" * (1 + i % 2), images)), (i,)) for i, images in enumerate(IMAGES)]
+    return [
+        Request(processor.prompt(Query("What is it?" * (1 + i % 2), images)), (i,)) for i, images in enumerate(IMAGES)
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +57,9 @@ def test_after_any_backtrack_the_logits_are_those_of_a_fresh_pass(requests, grou
     for request, group in zip(requests, groups, strict=True):
         for reply in group:
             for index, vertex in enumerate(reply.vertices[1:], start=1):
-                logits = fresh_logits(policy, request.prompt.spans, path_tokens(reply, index))[-len(vertex.tokens) - 1 : -1]
+                logits = fresh_logits(policy, request.prompt.spans, path_tokens(reply, index))[
+                    -len(vertex.tokens) - 1 : -1
+                ]
                 masked = np.where(token_mask(np.array(vertex.allowed), policy.kinds), logits / 0.6, -np.inf)
                 expected = scipy.special.log_softmax(masked, -1)[np.arange(len(masked)), vertex.tokens]
                 np.testing.assert_allclose(vertex.logprobs, expected, atol=1e-4, rtol=0)
@@ -75,7 +79,9 @@ def test_the_coherence_probe_equals_a_fresh_pass(requests, groups):
     assert checked > 3
 
 
-@pytest.mark.parametrize("change", [{"slice_tokens": 1}, {"slice_tokens": 7}, {"slice_tokens": 999}, {"rows": 3, "rows_per_prompt": 3}])
+@pytest.mark.parametrize(
+    "change", [{"slice_tokens": 1}, {"slice_tokens": 7}, {"slice_tokens": 999}, {"rows": 3, "rows_per_prompt": 3}]
+)
 def test_trees_do_not_depend_on_slice_length_or_batch_size(requests, groups, change):
     searcher = Searcher(tagged_policy(), dataclasses.replace(SETTINGS, **change))
     assert shapes(searcher.search(requests, samples=5)) == shapes(groups)
@@ -87,7 +93,9 @@ def test_trees_do_not_depend_on_the_mesh(requests, groups):
 
 
 def test_samples_and_seeds_draw_their_own_randomness(requests, groups):
-    again = Searcher(tagged_policy(), SETTINGS).search([request._replace(seed=(9, *request.seed)) for request in requests], 5)
+    again = Searcher(tagged_policy(), SETTINGS).search(
+        [request._replace(seed=(9, *request.seed)) for request in requests], 5
+    )
     trees = [str(shape) for shape in shapes(groups) + shapes(again)]
     assert len(set(trees)) == len(trees)
 

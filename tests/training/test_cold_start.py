@@ -21,7 +21,10 @@ RECORD = Record(Query("A cat?", (noise(640, 480),)), "yes", (Box(100, 50, 320, 2
 
 def trees_of(record, seed=0, limits=None, records=None, **settings):
     processor = dataclasses.replace(Processor.of(tagged_policy()), limits=limits or Limits())
-    rng, settings = np.random.default_rng(seed), ColdStartSettings(**{"wrong_branch_rate": 0.0, "verifier_rate": 0.0} | settings)
+    rng, settings = (
+        np.random.default_rng(seed),
+        ColdStartSettings(**{"wrong_branch_rate": 0.0, "verifier_rate": 0.0} | settings),
+    )
     return cold_start_trees(record, rng, records=records or [record], processor=processor, settings=settings)
 
 
@@ -30,10 +33,15 @@ def paths(root):
     tree, decode = lay_out([root]), tagged_policy().tokenizer.decode
     for leaf in np.flatnonzero(tree.end == np.arange(len(tree.end)) + 1):
         line = np.flatnonzero(tree.end[: leaf + 1] > leaf)
-        yield decode(tree.tokens[line]).partition("assistant\n")[2], decode(tree.tokens[line][tree.targets.weight[line] > 0])
+        yield (
+            decode(tree.tokens[line]).partition("assistant\n")[2],
+            decode(tree.tokens[line][tree.targets.weight[line] > 0]),
+        )
 
 
-@pytest.mark.parametrize(("limits", "box"), [(Limits(), "[101,50,322,238]"), (Limits(max_pixels=80_000), "[48,23,154,112]")])
+@pytest.mark.parametrize(
+    ("limits", "box"), [(Limits(), "[101,50,322,238]"), (Limits(max_pixels=80_000), "[48,23,154,112]")]
+)
 def test_the_loss_covers_the_reply_alone_with_boxes_in_the_resized_image(limits, box):
     ((text, learnt),) = paths(*trees_of(RECORD, limits=limits))
     assert learnt == text
@@ -67,12 +75,15 @@ def test_the_verifier_example_has_no_image_and_a_relettered_answer():
     [
         *(scene_record("full", "train", index) for index in range(6)),
         dataclasses.replace(RECORD, trace=None),
+        dataclasses.replace(RECORD, trace=TRACE.replace("[100,50,320", "00[-0.9,50,640.5")),
         dataclasses.replace(RECORD, trace=None, boxes=()),
         Record(Query("?", (noise(56, 56), noise(90, 60))), "no", (Box(0.1, 0.1, 0.2, 5, image=1),)),
     ],
 )
 def test_every_target_is_well_formed_and_follows_the_grammar(record):
-    (root,) = trees_of(record, records=[scene_record("easy", "train", index) for index in range(9)], wrong_branch_rate=0.7)
+    (root,) = trees_of(
+        record, records=[scene_record("easy", "train", index) for index in range(9)], wrong_branch_rate=0.7
+    )
     (reply,) = [text for text, _ in paths(root) if text.endswith("<|im_end|>")]
     assert well_formed(reply.removesuffix("<|im_end|>"))
     tokenizer, phase = tagged_policy().tokenizer, grammar.START

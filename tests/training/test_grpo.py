@@ -22,7 +22,14 @@ from var_jax.trajectory.tree import lay_out
 RECORDS = [scene_record("easy", "train", index) for index in range(6)]
 SEARCH = SearchSettings(max_tokens=96, max_depth=4, rows=8, rows_per_prompt=4)
 SETTINGS = grpo.GrpoSettings(
-    steps=10, batch_size=2, group_size=8, temperature=0.6, optimizer=OptimizerSettings(1e-2), row_tokens=192, rows_per_device=16, remat=False
+    steps=10,
+    batch_size=2,
+    group_size=8,
+    temperature=0.6,
+    optimizer=OptimizerSettings(1e-2),
+    row_tokens=192,
+    rows_per_device=16,
+    remat=False,
 )
 
 
@@ -36,7 +43,9 @@ def train(policy, settings, search):
 def log():
     """A run that is paid for trees with few tokens."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(scoring.REWARDS, "short", lambda pairs, _: np.array([-reply.tokens_spent / 96 for _, reply in pairs]))
+        patch.setitem(
+            scoring.REWARDS, "short", lambda pairs, _: np.array([-reply.tokens_spent / 96 for _, reply in pairs])
+        )
         return train(tagged_policy(), dataclasses.replace(SETTINGS, rewards=SETTINGS.rewards | {"short": 5.0}), SEARCH)
 
 
@@ -61,14 +70,19 @@ def test_what_a_step_logs(log):
 
 
 def test_plain_mode_trains_a_model_that_has_no_tags():
-    (step,) = train(base_policy(), dataclasses.replace(SETTINGS, steps=1, kl_weight=0.0), SearchSettings(plain=True, max_tokens=16))
+    (step,) = train(
+        base_policy(), dataclasses.replace(SETTINGS, steps=1, kl_weight=0.0), SearchSettings(plain=True, max_tokens=16)
+    )
     assert step["logprob_gap"] < 1e-5 and "kl" not in step
 
 
 @pytest.mark.parametrize("labelled", [False, True])
 def test_only_labelled_validators_see_gold(labelled):
     searcher = Searcher(tagged_policy(), dataclasses.replace(SEARCH, temperature=1.0))
-    settings, prompt = dataclasses.replace(SETTINGS, labelled_validators=labelled), Processor.of(tagged_policy()).prompt(RECORDS[0].query)
+    settings, prompt = (
+        dataclasses.replace(SETTINGS, labelled_validators=labelled),
+        Processor.of(tagged_policy()).prompt(RECORDS[0].query),
+    )
 
     def sampled(record):
         return lay_out(grpo.rollouts(searcher, [grpo.Item(record, prompt)], settings, (0,))[0]).tokens.tolist()
@@ -80,7 +94,11 @@ def test_credit_reaches_abandoned_tokens_and_spares_forced_ones():
     def vertex(role, parent, depth, text):
         return Vertex(role, parent, depth, (text,), [1, 2], [bits([Kind.THINK]), ANY], [0.0, -1.0])
 
-    looks = [vertex(Role.PERCEPTION, 0, 1, "dog"), vertex(Role.BACKTRACK, 1, 2, "00"), vertex(Role.PERCEPTION, 0, 1, "cat")]
+    looks = [
+        vertex(Role.PERCEPTION, 0, 1, "dog"),
+        vertex(Role.BACKTRACK, 1, 2, "00"),
+        vertex(Role.PERCEPTION, 0, 1, "cat"),
+    ]
     reply = reply_at([ROOT, *looks, vertex(Role.ANSWER, 3, 2, "yes")], 4, Stop.DONE)
     targets = lay_out(credited(reply, [0.5])).targets
     assert targets.weight.tolist() == [0, 1] * 4 and targets.advantage.tolist() == [0.5] * 8

@@ -13,7 +13,9 @@ group_advantages = var_jax.training.group_advantages
 
 
 def test_advantages_by_hand():
-    np.testing.assert_allclose(group_advantages([[1, 2, 3], [0, 0, 3]]), [[-1, 0, 1], np.array([-1, -1, 2]) / 3**0.5], atol=1e-5)
+    np.testing.assert_allclose(
+        group_advantages([[1, 2, 3], [0, 0, 3]]), [[-1, 0, 1], np.array([-1, -1, 2]) / 3**0.5], atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("value", [0.1, 1 / 3, 1e8 + 0.1])
@@ -33,7 +35,9 @@ def test_a_group_of_one_is_refused():
 
 def test_the_clipped_surrogate_and_k3_by_hand():
     ratio, advantage = np.array([1.5, 1.5, 0.5, 0.5, 1.1]), np.array([1.0, -1.0, 1.0, -1.0, 2.0])
-    np.testing.assert_allclose(losses.clipped_surrogate(np.log(ratio), advantage, 0.2), [-1.2, 1.5, -0.5, 0.8, -2.2], rtol=1e-6)
+    np.testing.assert_allclose(
+        losses.clipped_surrogate(np.log(ratio), advantage, 0.2), [-1.2, 1.5, -0.5, 0.8, -2.2], rtol=1e-6
+    )
     np.testing.assert_allclose(losses.k3(np.log([0.2, 0.3]), np.log([0.4, 0.3])), [1 - np.log(2), 0], atol=1e-6)
 
 
@@ -42,7 +46,9 @@ def test_the_clipped_surrogate_and_k3_by_hand():
 def test_a_log_ratio_of_100_keeps_loss_and_gradient_finite(weight, advantage):
     def total(logprobs):
         old = jnp.array([-100.0, 0.0])
-        per_token, _ = losses.grpo(losses.Scores(logprobs, old, old), Targets(weight, 0, advantage, old), clip=0.2, kl_weight=0.01)
+        per_token, _ = losses.grpo(
+            losses.Scores(logprobs, old, old), Targets(weight, 0, advantage, old), clip=0.2, kl_weight=0.01
+        )
         return (weight * per_token).sum()
 
     assert all(np.isfinite(x).all() for x in jax.value_and_grad(total)(jnp.array([0.0, -100.0])))

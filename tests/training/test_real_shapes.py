@@ -45,7 +45,8 @@ def test_grpo_steps_run_at_the_3b_shape(tmp_path):
 
     def policy():
         weights = {
-            name: jax.random.normal(jax.random.fold_in(key, index), shape, BFLOAT16) * 0.02 + name.endswith("norm.weight")
+            name: jax.random.normal(jax.random.fold_in(key, index), shape, BFLOAT16) * 0.02
+            + name.endswith("norm.weight")
             for index, (name, shape) in enumerate(shapes(config).items())
         }
         return dataclasses.replace(tagged_policy(), config=config, weights=weights, dtype=BFLOAT16)

@@ -22,7 +22,9 @@ def prompt(*images):
 
 def run(trees, policy=None, *, row_tokens=128, rows=1):
     policy = policy or tagged_policy()
-    batch = put(packing.pack(trees, policy.config.vision, row_tokens=row_tokens, rows=rows), policy.mesh, (None, "batch"))
+    batch = put(
+        packing.pack(trees, policy.config.vision, row_tokens=row_tokens, rows=rows), policy.mesh, (None, "batch")
+    )
     objective = step.Objective(policy.config, FLOAT32, losses.cross_entropy)
     with jax.set_mesh(policy.mesh):
         return jax.device_get(gradient(objective, policy.weights, step.Constants({}, None, policy.kinds), batch))
@@ -52,7 +54,9 @@ def test_a_packed_tree_equals_its_paths_run_one_by_one():
         chain([*spans, Span(trunk, CONTEXT), Span(right, LEARNT)]),
         chain([*spans, Span(other, LEARNT)]),
     ]
-    np.testing.assert_allclose(target_logprobs([tree]), np.concatenate([target_logprobs([path]) for path in paths]), atol=1e-5)
+    np.testing.assert_allclose(
+        target_logprobs([tree]), np.concatenate([target_logprobs([path]) for path in paths]), atol=1e-5
+    )
     assert_same(run([tree]), run(paths, row_tokens=48))
 
 
@@ -60,7 +64,10 @@ def test_a_packed_tree_equals_its_paths_run_one_by_one():
 def trees():
     rng = np.random.default_rng(0)
     images = [(noise(56, 56, 1),), (), (noise(84, 56, 2), noise(56, 56, 3), noise(56, 84, 4)), (noise(56, 56, 5),)]
-    return [chain([*prompt(*some), Span(rng.integers(20, 300, n).tolist(), LEARNT)]) for some, n in zip(images, [40, 45, 9, 25], strict=True)]
+    return [
+        chain([*prompt(*some), Span(rng.integers(20, 300, n).tolist(), LEARNT)])
+        for some, n in zip(images, [40, 45, 9, 25], strict=True)
+    ]
 
 
 @pytest.fixture(scope="module")

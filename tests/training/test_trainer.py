@@ -19,7 +19,9 @@ MATRIX = "model.layers.0.mlp.up_proj.weight"
 
 
 def trainer_for(policy, learning_rate=1e-3, **optimizer):
-    settings = TrainSettings(steps=100, batch_size=1, optimizer=OptimizerSettings(learning_rate, **optimizer), row_tokens=128)
+    settings = TrainSettings(
+        steps=100, batch_size=1, optimizer=OptimizerSettings(learning_rate, **optimizer), row_tokens=128
+    )
     return Trainer(policy, settings, losses.cross_entropy)
 
 

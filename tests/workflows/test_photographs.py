@@ -5,9 +5,9 @@ import json
 
 import numpy as np
 import pytest
+from var_jax.experiments.config_flag import resolve
 
 import var_jax
-from var_jax.experiments.config_flag import resolve
 from var_jax.qwen import checkpoint
 from var_jax.workflows.train import train
 
@@ -24,7 +24,12 @@ def questions(photos):
         if alone := [each for each in found if counts[each["category_id"]] == 1 and min(each["bbox"][2:]) > 80]:
             (x, y, width, height), name = alone[0]["bbox"], names[alone[0]["category_id"]]
             boxes = [[x, y, x + width, y + height]]
-            yield {"images": [str(photos / image["file_name"])], "question": f"Is there a {name}?", "answer": "yes", "boxes": boxes}
+            yield {
+                "images": [str(photos / image["file_name"])],
+                "question": f"Is there a {name}?",
+                "answer": "yes",
+                "boxes": boxes,
+            }
 
 
 def test_the_loss_falls_and_boxes_come_back_in_original_pixels(reference, torch_reference, tmp_path):

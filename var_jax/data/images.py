@@ -23,7 +23,9 @@ def _opened(source: ImageSource) -> Iterator[Image.Image]:
         with contextlib.ExitStack() as stack:
             if not isinstance(source, Image.Image):
                 source = stack.enter_context(Image.open(io.BytesIO(source) if isinstance(source, bytes) else source))
-            require(source.width * source.height <= MAX_IMAGE_PIXELS, f"image{name} has over {MAX_IMAGE_PIXELS:,} pixels")
+            require(
+                source.width * source.height <= MAX_IMAGE_PIXELS, f"image{name} has over {MAX_IMAGE_PIXELS:,} pixels"
+            )
             yield source
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise UserError(f"cannot read image{name}: {getattr(error, 'strerror', None) or error}") from error
@@ -77,11 +79,12 @@ def _rescale(box: Box, source: Size, target: Size, decimals: int | None) -> Box:
 
 
 def to_model(box: Box, frames: Sequence[Frame]) -> Box:
-    """In whole pixels of the resized image, and at least one across."""
-    frame = frames[box.image or 0]
-    x1, y1, x2, y2 = _rescale(box, frame.original, frame.resized, None)
-    x1, y1 = min(x1, frame.resized[0] - 1), min(y1, frame.resized[1] - 1)
-    return Box(x1, y1, max(x2, x1 + 1), max(y2, y1 + 1), box.image)
+    """As the grammar writes it: in whole pixels of the resized image, inside it, and at least one across."""
+    original, (width, height) = frames[box.image or 0]
+    x1, y1, x2, y2 = _rescale(box, original, (width, height), None)
+    x1, y1 = min(max(x1, 0), width - 1), min(max(y1, 0), height - 1)
+    x2, y2 = min(max(x2, x1 + 1), width), min(max(y2, y1 + 1), height)
+    return Box(x1, y1, x2, y2, box.image if len(frames) > 1 else None)
 
 
 def to_original(box: Box, frames: Sequence[Frame]) -> Box:

@@ -96,16 +96,20 @@ def _boxes(rows: list[Any]) -> tuple[Box, ...]:
 
 def _placed(box: Box, sizes: Sequence[Size]) -> Box:
     """The box clipped to its image, which it names only if there are several."""
-    require(box.image is not None or len(sizes) < 2, f"box {box.to_list()} must say which of the {len(sizes)} images it is on")
+    require(
+        box.image is not None or len(sizes) < 2,
+        f"box {box.to_list()} must say which of the {len(sizes)} images it is on",
+    )
     require((box.image or 0) in range(len(sizes)), f"box {box.to_list()} is not on one of the {len(sizes)} images")
     image = int(box.image or 0)
     width, height = sizes[image]
     clipped = Box(max(box.x1, 0), max(box.y1, 0), min(box.x2, width), min(box.y2, height))
+    fix = "write x1, y1, x2, y2 in pixels"
     require(
         inside(clipped, sizes[image]) and all(abs(a - b) <= _SLACK for a, b in zip(box, clipped, strict=True)),
-        f"box {box.to_list()} is inverted, empty or outside its {width} x {height} image; write x1, y1, x2, y2 in pixels",
+        f"box {box.to_list()} is inverted, empty or outside its {width} x {height} image; {fix}",
     )
-    require(max(box) > 1, f"box {box.to_list()} is in fractions of the image; write x1, y1, x2, y2 in pixels")
+    require(max(box) > 1, f"box {box.to_list()} is in fractions of the image; {fix}")
     return dataclasses.replace(clipped, image=image if len(sizes) > 1 else None)
 
 

@@ -91,6 +91,10 @@ class Processor:
             ids = ids[at + 1 :]
         return Prompt(query, (*spans, Span(ids)), frames)
 
+    def text_prompt(self, question: str) -> Prompt:
+        """For the verifier. Its questions quote a reply, which the limit on users' prompts must not refuse."""
+        return Prompt(Query(question), (Span(self.tokenizer.chat(question, images=0)),), ())
+
     def said(self, text: str) -> Span:
         """A whole assistant turn, to be learnt."""
         return Span([*self.tokenizer.encode(text), self.tokenizer.ids[Kind.END_OF_TURN]], LEARNT)

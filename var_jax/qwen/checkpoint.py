@@ -81,9 +81,11 @@ def inspect(folder: Path) -> Contents:
         return Contents(config, stored, tokenizer, _limits(preprocessor))
 
 
-def load(folder: Path, mesh: Mesh, dtype: jnp.dtype) -> Policy:
+def load(folder: Path, mesh: Mesh, dtype: jnp.dtype, *, as_stored: bool = False) -> Policy:
+    """A policy that computes in `dtype`. Its weights are read as that too, unless they are wanted `as_stored`."""
     config, stored, tokenizer, limits = inspect(folder)
-    return Policy(config, tensors.read_weights(stored, config, mesh), tokenizer, limits, mesh, dtype)
+    weights = tensors.read_weights(stored, config, mesh, None if as_stored else dtype)
+    return Policy(config, weights, tokenizer, limits, mesh, dtype)
 
 
 def save(policy: Policy, folder: Path) -> None:

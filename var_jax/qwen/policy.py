@@ -1,6 +1,7 @@
 """A policy: an architecture and its weights on a mesh, with the tokenizer and limits that go with them."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from var_jax.errors import require
 from var_jax.qwen.config import QwenConfig
 from var_jax.qwen.model import EMBEDDING, HEAD, Weights, shardings
 from var_jax.qwen.tokenizer import Tokenizer
+from var_jax.sharding import sharding
 from var_jax.trajectory.kinds import TAGS, Kind
 
 ROW_MULTIPLE = 128  # A vocabulary with no spare rows grows to a multiple of this.
@@ -43,11 +45,13 @@ class Policy:
     mesh: Mesh
     dtype: jnp.dtype  # What it computes in; the weights may be wider.
 
-    @property
-    def kinds(self) -> Int[np.ndarray, " vocab"]:
-        """The kind of every logit."""
+    @functools.cached_property
+    def kinds(self) -> Int[Array, " vocab"]:
+        """The kind of every logit, on every device."""
         spare = self.config.vocab_size - self.tokenizer.size
-        return np.pad(self.tokenizer.kinds, (0, spare), constant_values=Kind.BANNED)
+        return jax.device_put(
+            np.pad(self.tokenizer.kinds, (0, spare), constant_values=Kind.BANNED), sharding(self.mesh)
+        )
 
 
 def with_tags(policy: Policy) -> Policy:
@@ -58,7 +62,9 @@ def with_tags(policy: Policy) -> Policy:
     if tokenizer.size > rows:
         rows = tokenizer.size + -tokenizer.size % ROW_MULTIPLE
     config = dataclasses.replace(policy.config, vocab_size=rows)
-    spellings = {tokenizer.added[tag]: tokenizer.encode(tag) for tag in TAGS.values() if tag not in policy.tokenizer.added}
+    spellings = {
+        tokenizer.added[tag]: tokenizer.encode(tag) for tag in TAGS.values() if tag not in policy.tokenizer.added
+    }
 
     def spell(matrix: Float[Array, "vocab width"]) -> Float[Array, "rows width"]:
         means = jnp.stack([matrix[np.array(ids)].mean(0) for ids in spellings.values()])

@@ -25,9 +25,9 @@ class Stored(NamedTuple):
     key: str
     shape: tuple[int, ...]
 
-    def read(self, index: tuple[slice, ...] = (slice(None),)) -> np.ndarray:
+    def read(self, index: tuple[slice, ...] | None = None) -> np.ndarray:
         with safetensors.safe_open(self.file, "numpy") as tensors:
-            return tensors.get_slice(self.key)[index]
+            return tensors.get_slice(self.key)[index or slice(None)]
 
 
 def release_name(key: str) -> str:
@@ -66,11 +66,11 @@ def survey(folder: Path, config: QwenConfig) -> dict[str, Stored]:
     return stored
 
 
-def read_weights(stored: dict[str, Stored], config: QwenConfig, mesh: Mesh) -> Weights:
-    """Each device reads only its own slice of each tensor, in the stored dtype."""
+def read_weights(stored: dict[str, Stored], config: QwenConfig, mesh: Mesh, dtype: np.dtype | None) -> Weights:
+    """Each device reads only its own slice of each tensor. With no `dtype`, tensors keep the stored one."""
 
     def place(tensor: Stored, placement: NamedSharding) -> jax.Array:
-        return jax.make_array_from_callback(tensor.shape, placement, lambda index: tensor.read(index or ()))
+        return jax.make_array_from_callback(tensor.shape, placement, lambda at: np.asarray(tensor.read(at), dtype))
 
     return {name: place(stored[name], placement) for name, placement in shardings(config, mesh).items()}
 
@@ -85,7 +85,7 @@ def write_weights(weights: Weights, folder: Path) -> None:
         groups[-1].append(name)
         size += weight.nbytes
 
-    weight_map = {}
+    weight_map: dict[str, str] = {}
     for number, names in enumerate(groups, start=1):
         file = f"model-{number:05d}-of-{len(groups):05d}.safetensors"
         # Through a copy, or JAX would keep every tensor's host copy alive beside the array.

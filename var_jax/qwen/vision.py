@@ -78,17 +78,11 @@ class Merger(nnx.Module):
         self.width = config.hidden_size * config.spatial_merge_size**2
         self.ln_q = RMSNorm(config.hidden_size)
         first = Linear(self.width, self.width, ("embed", "mlp"), bias=True)
-        self.mlp = nnx.List([first, _exact_gelu, Linear(self.width, outputs, ("mlp", "embed"), bias=True)])
+        self.mlp = nnx.Dict({"0": first, "2": Linear(self.width, outputs, ("mlp", "embed"), bias=True)})
 
     def __call__(self, x: Patches) -> Float[Array, "images cells outputs"]:
         x = self.ln_q(x).reshape(len(x), -1, self.width)
-        for layer in self.mlp:
-            x = layer(x)
-        return x
-
-
-def _exact_gelu(x: Array) -> Array:
-    return jax.nn.gelu(x, approximate=False)
+        return self.mlp["2"](jax.nn.gelu(self.mlp["0"](x), approximate=False))
 
 
 class VisionTower(nnx.Module):

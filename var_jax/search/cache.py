@@ -89,7 +89,9 @@ def decode(
         def attend(q: Queries, k: Keys, v: Keys, memory: tuple[KeyValues, KeyValues]) -> tuple[Queries, KeyValues]:
             prompt, path = memory
             slot = jnp.arange(len(q)), rows.length
-            path = KeyValues(path.keys.at[slot].set(k[:, 0], mode="drop"), path.values.at[slot].set(v[:, 0], mode="drop"))
+            path = KeyValues(
+                path.keys.at[slot].set(k[:, 0], mode="drop"), path.values.at[slot].set(v[:, 0], mode="drop")
+            )
             lengths = jnp.minimum(rows.length + 1, path.keys.shape[1])  # An ended row may have filled its cache.
             return cached_attention(q, prompt, prompts.lengths, path, lengths), path
 
@@ -116,4 +118,6 @@ def probe(
         return cached_attention(q, memory[0], prompts.lengths, memory[1], lengths, leaf=KeyValues(k, v)), None
 
     hidden, _ = _continue(model, prompts, paths, tokens, lengths, attend)
-    return jax.nn.softmax(jnp.einsum("rd,cd->rc", hidden[:, -1], model.head[choices], preferred_element_type=jnp.float32))
+    return jax.nn.softmax(
+        jnp.einsum("rd,cd->rc", hidden[:, -1], model.head[choices], preferred_element_type=jnp.float32)
+    )

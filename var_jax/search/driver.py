@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from var_jax.data.prompts import Processor, Prompt
-from var_jax.data.record import Query, Record
+from var_jax.data.record import Record
 from var_jax.errors import require
 from var_jax.qwen.inputs import bucket
 from var_jax.qwen.model import cast
@@ -59,7 +59,7 @@ class Searcher:
         """Short greedy answers to text-only questions. The validator and R_sem ask the same ones, so they are kept."""
         if fresh := [question for question in dict.fromkeys(questions) if question not in self._answers]:
             settings = SearchSettings(plain=True, max_tokens=VERIFIER_TOKENS, rows=math.ceil(self.settings.rows / 4))
-            replies = self._run([Request(self.processor.prompt(Query(question))) for question in fresh], 1, settings)
+            replies = self._run([Request(self.processor.text_prompt(question)) for question in fresh], 1, settings)
             self._answers |= {question: reply.answer for question, (reply,) in zip(fresh, replies, strict=True)}
         return [self._answers[question] for question in questions]
 
@@ -68,7 +68,9 @@ class Searcher:
         slots, capacity = settings.rows // rows_per_slot, bucket(settings.max_tokens, VERIFIER_TOKENS)
         longest = max((len(request.prompt.tokens) for request in requests), default=0)
         rows = search_rows.idle_rows(slots * rows_per_slot, settings.max_depth, capacity)
-        engine = self._engine(self.policy, slots=slots, rows=len(rows.phase), prompt_tokens=longest, path_tokens=capacity)
+        engine = self._engine(
+            self.policy, slots=slots, rows=len(rows.phase), prompt_tokens=longest, path_tokens=capacity
+        )
         scheduler = Scheduler(len(requests), samples, slots, rows_per_slot)
         running: dict[int, _Running] = {}
         replies: dict[Job, Reply] = {}
@@ -76,7 +78,9 @@ class Searcher:
         while scheduler.unfinished:
             stored, started = scheduler.refill()
             engine.store([(slot, requests[index].prompt) for slot, index in stored.items()])
-            running |= {row: self._start(rows, row, job, requests[job.prompt], settings) for row, job in started.items()}
+            running |= {
+                row: self._start(rows, row, job, requests[job.prompt], settings) for row, job in started.items()
+            }
             rows = engine.decode(rows, Rules.of(settings))
             _validate(rows, running, settings, self._tools(engine, rows))
             for row in [row for row in running if rows.phase[row] == grammar.END]:

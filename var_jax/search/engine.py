@@ -21,7 +21,6 @@ class Engine:
     def __init__(self, policy: Policy, *, slots: int, rows: int, prompt_tokens: int, path_tokens: int):
         """`policy.weights` are in the compute dtype."""
         self._policy, self._slots, self._prompt_tokens = policy, slots, bucket(prompt_tokens, MIN_TOKENS)
-        self._kinds = put(policy.kinds, policy.mesh, ())
         self._prompts, self._paths = cache.empty_cache(
             policy.config,
             policy.mesh,
@@ -47,7 +46,9 @@ class Engine:
     def decode(self, rows: Rows, rules: Rules) -> Rows:
         """One slice. The rows come back as host arrays that may be edited."""
         policy, rows = self._policy, put(rows, self._policy.mesh, ("batch",))
-        rows, self._paths = cache.decode(policy.config, policy.weights, self._prompts, self._paths, rows, rules, self._kinds)
+        rows, self._paths = cache.decode(
+            policy.config, policy.weights, self._prompts, self._paths, rows, rules, policy.kinds
+        )
         return jax.tree.map(np.array, jax.device_get(rows))
 
     def follows(self, rows: Rows, nodes: Sequence[tuple[int, int]]) -> list[float]:

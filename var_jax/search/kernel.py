@@ -3,6 +3,7 @@
 All but `decode_slice` is written for one row and vectorised over the batch.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -44,14 +45,15 @@ def decode_slice(
 ) -> tuple[Rows, Memory]:
     """Decodes up to `rules.slice_tokens` tokens a row; fewer if every row ends or waits for a verdict."""
     temperature = jnp.where(rules.temperature > 0, rules.temperature, 1.0)
-    retreat = jax.vmap(lambda row: _retreat(row, rules))
+    allow = jax.vmap(functools.partial(_allowed, rules=rules, kinds=kinds))
+    extend = jax.vmap(functools.partial(_extend, rules=rules, kinds=kinds))
+    retreat = jax.vmap(functools.partial(_retreat, rules=rules))
 
     def step(state: tuple[Array, Rows, Memory]) -> tuple[Array, Rows, Memory]:
         count, rows, memory = state
-        allowed, cut = jax.vmap(lambda row: _allowed(row, rules, kinds))(rows)
+        allowed, cut = allow(rows)
         logprobs, memory = next_token(memory, rows, allowed, temperature)
-        rows = jax.vmap(lambda row, *drawn: _extend(row, *drawn, rules, kinds))(rows, logprobs, allowed, cut)
-        return count + 1, retreat(rows), memory
+        return count + 1, retreat(extend(rows, logprobs, allowed, cut)), memory
 
     def unfinished(state: tuple[Array, Rows, Memory]) -> Bool[Array, ""]:
         return (state[0] < rules.slice_tokens) & _decoding(state[1]).any()
@@ -132,7 +134,9 @@ def _retreat(row: Rows, rules: Rules) -> Rows:
     """
     depths = jnp.arange(len(row.path.children))
     affordable = jnp.asarray(grammar.RESERVE)[row.path.phase] <= rules.max_tokens - row.spent
-    landing = jnp.where((depths <= row.target) & (row.path.children < rules.max_children) & affordable, depths, -1).max()
+    landing = jnp.where(
+        (depths <= row.target) & (row.path.children < rules.max_children) & affordable, depths, -1
+    ).max()
     exhausted = landing < 0
     depth = jnp.where(exhausted, row.depth, landing)
     retreated = row._replace(

@@ -27,7 +27,8 @@ class Scheduler:
 
     def refill(self) -> tuple[dict[int, int], dict[int, Job]]:
         """The prompts to store, by slot, and the jobs to start, by row."""
-        stored, started = {}, {}
+        stored: dict[int, int] = {}
+        started: dict[int, Job] = {}
         for slot, queue in enumerate(self._queues):
             rows = range(slot * self._rows_per_slot, (slot + 1) * self._rows_per_slot)
             idle = [row for row in rows if row not in self._running]

@@ -44,7 +44,7 @@ def geometric(checks: Sequence[Check], tools: Tools) -> dict[Check, Rejection]:
 
 
 def _geometric_fault(check: Check, min_iou: float) -> str | None:
-    vertex, gold = check.path[-1], check.labels and check.labels.boxes
+    vertex, gold = check.path[-1], check.labels.boxes if check.labels else None
     for box in vertex.boxes:
         if not inside(box, check.prompt.frames[box.image or 0].original):
             return f"box {box} is improper or outside the image"

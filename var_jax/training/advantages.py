@@ -17,7 +17,9 @@ def group_advantages(rewards: ArrayLike) -> Float[np.ndarray, "*groups replies"]
     valid = np.isfinite(rewards)
     count = valid.sum(-1, keepdims=True)
     # Measured from the group's best, equal rewards are 0 before any rounding.
-    gaps = np.subtract(rewards, rewards.max(-1, keepdims=True, where=valid, initial=-np.inf), where=valid, out=np.zeros_like(rewards))
+    gaps = np.subtract(
+        rewards, rewards.max(-1, keepdims=True, where=valid, initial=-np.inf), where=valid, out=np.zeros_like(rewards)
+    )
     centred = np.where(valid, gaps - gaps.sum(-1, keepdims=True) / np.maximum(count, 1), 0)
     deviation = np.sqrt(np.square(centred).sum(-1, keepdims=True) / np.maximum(count - 1, 1))
     return centred / (deviation + 1e-6)

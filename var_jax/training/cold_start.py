@@ -17,7 +17,7 @@ import numpy as np
 
 from var_jax.data.images import Frame, to_model
 from var_jax.data.prompts import PROBE, PROBE_NO, PROBE_YES, Processor
-from var_jax.data.record import LETTERS, Query, Record, Records
+from var_jax.data.record import LETTERS, Record, Records
 from var_jax.errors import require
 from var_jax.qwen.tokenizer import Tokenizer
 from var_jax.rewards.answers import chosen_option, closed_form
@@ -57,7 +57,9 @@ def demonstration(record: Record) -> list[Vertex]:
     return [ROOT, Vertex(Role.PERCEPTION, 0, 1, perception), Vertex(Role.ANSWER, 1, 2, (answer,))]
 
 
-def _misplace(vertex: Vertex, truth: Sequence[Box], frames: Sequence[Frame], rng: np.random.Generator) -> Evidence | None:
+def _misplace(
+    vertex: Vertex, truth: Sequence[Box], frames: Sequence[Frame], rng: np.random.Generator
+) -> Evidence | None:
     """The vertex's evidence with one box moved to where no true box is."""
     box = vertex.boxes[rng.integers(len(vertex.boxes))]
     size = np.array([box.x2 - box.x1, box.y2 - box.y1])
@@ -97,7 +99,11 @@ def cold_start_trees(
         if vertex.role == Role.ANSWER or rng.random() >= settings.wrong_branch_rate:
             return None
         is_node = vertex.role == Role.NODE
-        wrong = _misplace(vertex, truth, prompt.frames, rng) if vertex.boxes else is_node and _borrow(vertices, records, rng)
+        wrong = (
+            _misplace(vertex, truth, prompt.frames, rng)
+            if vertex.boxes
+            else is_node and _borrow(vertices, records, rng)
+        )
         if not wrong:
             return None
         back = Vertex(Role.BACKTRACK, -1, vertex.depth + 1, (f"{vertex.depth - 1:02d}",))
@@ -117,5 +123,5 @@ def cold_start_trees(
     trees = [chain(prompt.spans, branches(0))]
     if closed_form(record.answer, record.query.options) and rng.random() < settings.verifier_rate:
         asked = quiz(record.query, vertices[1].evidence, record.answer)
-        trees.append(chain(processor.prompt(Query(asked.question)).spans, [processor.said(asked.right_answer)]))
+        trees.append(chain(processor.text_prompt(asked.question).spans, [processor.said(asked.right_answer)]))
     return trees

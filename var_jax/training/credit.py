@@ -1,8 +1,7 @@
 """From a scored search to the targets of its token tree."""
 
-from collections.abc import Sequence
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from var_jax.trajectory.kinds import FORCED
 from var_jax.trajectory.reply import Reply, Stop, ancestry
@@ -19,7 +18,7 @@ def attempts(reply: Reply) -> list[Reply]:
     return [reply if top == surviving else reply_at(reply.vertices, leaf, Stop.TRIES) for top, leaf in leaves.items()]
 
 
-def credited(reply: Reply, advantages: Sequence[float]) -> list[Span]:
+def credited(reply: Reply, advantages: ArrayLike) -> list[Span]:
     """The whole tree, abandoned branches included, as branches for its prompt.
 
     Every sampled token gets the advantage: the reply's one, or its attempt's if there is one for each.

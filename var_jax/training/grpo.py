@@ -97,6 +97,8 @@ def run_grpo(
     for items in batches(examples, list, batch_size=settings.batch_size, steps=settings.steps):
         verbose = trainer.step % settings.sample_every == 0
         # The searcher lives for this call only, so its weights and cache are freed before the update.
-        trees, metrics = rollouts(Searcher(trainer.policy, search), items, settings, (seed, trainer.step), verbose=verbose)
+        trees, metrics = rollouts(
+            Searcher(trainer.policy, search), items, settings, (seed, trainer.step), verbose=verbose
+        )
         log(trainer.update(trainer.pack(trees)) | metrics)
         watch.observe(metrics)

@@ -49,7 +49,7 @@ class Trainer:
         self._shell, mesh = dataclasses.replace(policy, weights={}), policy.mesh
         frozen = {n: w for n, w in policy.weights.items() if n.startswith(VISION_PREFIX) and not settings.train_vision}
         trained = {name: weight for name, weight in policy.weights.items() if name not in frozen}
-        self._constants = Constants(frozen, cast(trained, policy.dtype) if reference else None, put(policy.kinds, mesh, ()))
+        self._constants = Constants(frozen, cast(trained, policy.dtype) if reference else None, policy.kinds)
         optimizer = make_optimizer(settings.optimizer, [i for kind, i in policy.tokenizer.ids.items() if kind in TAGS])
 
         def initial_state(weights: Weights) -> TrainState:
@@ -65,7 +65,9 @@ class Trainer:
         self.state: TrainState = jax.jit(initial_state, out_shardings=placements)(trained)
         objective = Objective(policy.config, policy.dtype, loss, temperature, settings.remat)
         self._update = jax.jit(
-            functools.partial(update, objective, optimizer), out_shardings=(placements, sharding(mesh)), donate_argnums=0
+            functools.partial(update, objective, optimizer),
+            out_shardings=(placements, sharding(mesh)),
+            donate_argnums=0,
         )
 
     @property

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from var_jax.errors import require
+from var_jax.trajectory.grammar import MAX_NUMBER
 from var_jax.trajectory.kinds import TAGS
 from var_jax.trajectory.reply import ROOT, Box, Evidence, Reply, Role, Stop, Vertex, ancestry
 
@@ -61,10 +62,13 @@ def read_trace(text: str) -> list[Vertex]:
     for node, target in steps:
         depth = vertices[top].depth
         if node:
+            require(depth < MAX_NUMBER, f"the trace goes deeper than {MAX_NUMBER} steps")
             vertices.append(Vertex(Role.NODE, top, depth + 1, read_evidence(node)))
             top = len(vertices) - 1
         else:
-            require(1 <= int(target) < depth, f"the trace backtracks from depth {depth} to {target}, not to an ancestor")
+            require(
+                1 <= int(target) < depth, f"the trace backtracks from depth {depth} to {target}, not to an ancestor"
+            )
             vertices.append(Vertex(Role.BACKTRACK, top, depth + 1, (f"{int(target):02d}",)))
             top = ancestry(vertices, top)[int(target) - 1]
     return [*vertices, Vertex(Role.ANSWER, top, vertices[top].depth + 1, (match["answer"].strip(),))]

@@ -52,7 +52,11 @@ def read_tokens(role: Role, ids: Sequence[int], kinds: Sequence[int], vocabulary
     if role == Role.PLAIN:
         return read_evidence(vocabulary.decode(ids[:-1] if kinds[-1] in (Kind.END_OF_TURN, Kind.END_OF_TEXT) else ids))
     start, stop = len(_opening(role, 0)), len(ids) - len(_WRAPPERS[role][1])
-    cuts = [index + (kinds[index] == Kind.BOX_END) for index in range(start, stop) if kinds[index] in (Kind.BOX, Kind.BOX_END)]
+    cuts = [
+        index + (kinds[index] == Kind.BOX_END)
+        for index in range(start, stop)
+        if kinds[index] in (Kind.BOX, Kind.BOX_END)
+    ]
     parts: list[str | Box] = []
     for left, right in itertools.pairwise([start, *cuts, stop]):
         if left < right:

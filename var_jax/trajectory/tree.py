@@ -77,7 +77,12 @@ def lay_out(roots: Sequence[Span], length: int | None = None) -> TokenTree:
     index = np.arange(length, dtype=np.int32)
     defaults = (np.full(length, default, dtype) for default, dtype in zip(CONTEXT, _TARGET_TYPES, strict=True))
     tree = TokenTree(
-        np.zeros_like(index), np.zeros((length, 3), np.int32), np.full_like(index, -1), index + 1, Targets(*defaults), []
+        np.zeros_like(index),
+        np.zeros((length, 3), np.int32),
+        np.full_like(index, -1),
+        index + 1,
+        Targets(*defaults),
+        [],
     )
 
     def place(span: Span, start: int, parent: int, position: int) -> int:

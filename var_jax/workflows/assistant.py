@@ -8,7 +8,6 @@ from typing import Any
 from var_jax.data.record import ImageSource, Query
 from var_jax.errors import require
 from var_jax.qwen import checkpoint
-from var_jax.qwen.model import cast
 from var_jax.qwen.policy import Policy, compute_dtype
 from var_jax.search.driver import Request, Searcher
 from var_jax.search.settings import SearchSettings
@@ -65,6 +64,6 @@ def load(model: str | os.PathLike[str], *, dtype: str = "auto", mesh: MeshShape 
     limits = read_settings(policy.limits, stamp.get("limits", {}))
     settings = read_settings(SearchSettings(), stamp.get("search", {}) | {"temperature": 0.0})
     return Assistant(
-        dataclasses.replace(policy, weights=cast(policy.weights, policy.dtype), limits=limits),
+        dataclasses.replace(policy, limits=limits),
         settings if policy.tokenizer.has_tags else dataclasses.replace(settings, plain=True),
     )

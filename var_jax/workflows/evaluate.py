@@ -47,6 +47,8 @@ def evaluate(settings: RunSettings, model: str, workdir: Path) -> dict[str, Any]
     records = open_records(settings.evaluation.data, processor_of(folder, settings), workdir)
     require_gradable(records)
     files.claim(workdir, run)
-    results = {"model": evaluate_row("model", load_policy(folder, settings), settings.search, records, settings, workdir)}
+    results = {
+        "model": evaluate_row("model", load_policy(folder, settings), settings.search, records, settings, workdir)
+    }
     files.write_json(workdir / files.RESULTS, results)
     return results

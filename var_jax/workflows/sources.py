@@ -22,9 +22,9 @@ def processor_of(folder: Path, settings: RunSettings) -> Processor:
     return Processor(found.tokenizer, found.config.vision, settings.limits)
 
 
-def load_policy(folder: Path, settings: RunSettings) -> Policy:
-    """A policy on the run's mesh and under its limits."""
-    policy = checkpoint.load(folder, make_mesh(settings.mesh), compute_dtype(settings.dtype))
+def load_policy(folder: Path, settings: RunSettings, *, to_train: bool = False) -> Policy:
+    """A policy on the run's mesh and under its limits. Weights that will train are not rounded."""
+    policy = checkpoint.load(folder, make_mesh(settings.mesh), compute_dtype(settings.dtype), as_stored=to_train)
     return dataclasses.replace(policy, limits=settings.limits)
 
 

@@ -76,7 +76,7 @@ def _pretrain(settings: RunSettings, workdir: Path) -> Policy:
 
 def _cold_start(model: Path, records: Records, settings: RunSettings, workdir: Path) -> Policy:
     stage = settings.cold_start
-    trainer = Trainer(with_tags(load_policy(model, settings)), stage, losses.cross_entropy)
+    trainer = Trainer(with_tags(load_policy(model, settings, to_train=True)), stage, losses.cross_entropy)
     teach = functools.partial(cold_start_trees, records=records, processor=trainer.processor, settings=stage)
     with logbook(workdir, "cold_start", stage.steps) as log:
         run_sft(trainer, epochs(records, settings.seed).random_map(teach), log)
@@ -84,7 +84,7 @@ def _cold_start(model: Path, records: Records, settings: RunSettings, workdir: P
 
 
 def _grpo(model: Path, records: Records, settings: RunSettings, workdir: Path) -> Policy:
-    trainer = grpo.make_trainer(load_policy(model, settings), settings.grpo)
+    trainer = grpo.make_trainer(load_policy(model, settings, to_train=True), settings.grpo)
     with logbook(workdir, "grpo", settings.grpo.steps) as log:
         grpo.run_grpo(trainer, records, settings.grpo, settings.search, settings.seed, log)
     return trainer.policy

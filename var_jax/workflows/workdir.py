@@ -1,10 +1,10 @@
 """The files of a run.
 
-    config.json            the resolved settings
-    metrics.jsonl          a line a step; the same curves are under tensorboard/
-    models/STAGE/          each finished stage's policy, as a Hugging Face folder
-    predictions/ROW.jsonl  each evaluated reply, with its tree
-    results.json           the scores
+config.json            the resolved settings
+metrics.jsonl          a line a step; the same curves are under tensorboard/
+models/STAGE/          each finished stage's policy, as a Hugging Face folder
+predictions/ROW.jsonl  each evaluated reply, with its tree
+results.json           the scores
 """
 
 import contextlib

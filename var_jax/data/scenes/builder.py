@@ -1,5 +1,6 @@
 """The scenes as a TFDS data set."""
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -37,5 +38,6 @@ def load_scenes(level: str, split: str, data_dir: Path) -> dataset.StoredRecords
     require(split.partition("[")[0] in SPLITS, f"the scenes have the splits {list(SPLITS)}, not '{split}'")
     tfds.disable_progress_bar()
     builder = VarScenes(config=level, data_dir=data_dir, file_format="array_record")
-    builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+    with contextlib.redirect_stdout(None):  # TFDS would announce a download, and there is none.
+        builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
     return dataset.StoredRecords(builder, split)

@@ -71,6 +71,6 @@ def lesson(level: str, index: int, lessons: int, processor: Processor) -> list[S
         branches.append(exchange(brief(problem.question), problem.answer))
     trees = [chain(image, branches)]
     if rng.random() < TEXT_ONLY_RATE:
-        text_only = processor.prompt(Query(brief(from_description(told, problem.question))))
+        text_only = processor.text_prompt(brief(from_description(told, problem.question)))
         trees.append(chain(text_only.spans, [processor.said(problem.answer)]))
     return trees
