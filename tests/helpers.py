@@ -32,7 +32,8 @@ TINY = QwenConfig(
 BIASES = {
     **dict.fromkeys([Kind.PERCEPTION_END, Kind.NODE_END, Kind.ANSWER_END], 1.2),
     **dict.fromkeys([Kind.BOX, Kind.COMMA, Kind.RIGHT_BRACKET], 0.8),
-    **dict.fromkeys([Kind.NODE, Kind.BACKTRACK, Kind.DONE], 0.0),
+    Kind.NODE: 0.15,
+    **dict.fromkeys([Kind.BACKTRACK, Kind.DONE], 0.0),
 }
 
 

@@ -9,7 +9,8 @@ from var_jax.trajectory.kinds import ANY
 
 
 def test_chunks_match_a_softmax_over_the_allowed_tokens(monkeypatch):
-    monkeypatch.setattr(logprobs, "CHUNK_LOGITS", 4 * 50)
+    for limit in ("CHUNK_LOGITS", "CPU_CHUNK_LOGITS"):
+        monkeypatch.setattr(logprobs, limit, 4 * 50)
     rng = np.random.default_rng(0)
     hidden, head, kinds = rng.normal(size=(2, 23, 8)), rng.normal(size=(50, 8)), rng.integers(31, size=50)
     tokens, wanted = rng.integers(50, size=(2, 23)), rng.random((2, 23)) < 0.4

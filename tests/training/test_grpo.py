@@ -22,7 +22,7 @@ from var_jax.trajectory.tree import lay_out
 RECORDS = [scene_record("easy", "train", index) for index in range(6)]
 SEARCH = SearchSettings(max_tokens=96, max_depth=4, rows=8, rows_per_prompt=4)
 SETTINGS = grpo.GrpoSettings(
-    steps=10,
+    steps=20,
     batch_size=2,
     group_size=8,
     temperature=0.6,
@@ -59,7 +59,8 @@ def test_the_reference_is_the_policy_that_grpo_began_with(log):
 
 
 def test_the_policy_learns_what_is_rewarded(log):
-    assert log[-1]["reward/short"] > log[0]["reward/short"] + 0.2
+    # The semantic validator makes a random policy try 3 times, and the shortest attempt has 10 tokens.
+    assert log[0]["reply_tokens"] > 40 and log[-1]["reply_tokens"] < 32
 
 
 def test_what_a_step_logs(log):
@@ -78,7 +79,7 @@ def test_plain_mode_trains_a_model_that_has_no_tags():
 
 @pytest.mark.parametrize("labelled", [False, True])
 def test_only_labelled_validators_see_gold(labelled):
-    searcher = Searcher(tagged_policy(), dataclasses.replace(SEARCH, temperature=1.0))
+    searcher = Searcher(tagged_policy(), dataclasses.replace(SEARCH, temperature=1.0, validators=("geometric",)))
     settings, prompt = (
         dataclasses.replace(SETTINGS, labelled_validators=labelled),
         Processor.of(tagged_policy()).prompt(RECORDS[0].query),

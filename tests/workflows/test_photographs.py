@@ -43,7 +43,7 @@ def test_the_loss_falls_and_boxes_come_back_in_original_pixels(reference, torch_
         "limits.max_pixels": 30_000,  # About a third of each side, so that unscaled boxes would miss.
         "search.max_tokens": 96,
         "cold_start.data": data,
-        "cold_start.steps": 120,
+        "cold_start.steps": 80,
         "cold_start.batch_size": 4,
         "cold_start.wrong_branch_rate": 0,
         "cold_start.optimizer.learning_rate": 1e-2,
@@ -56,7 +56,7 @@ def test_the_loss_falls_and_boxes_come_back_in_original_pixels(reference, torch_
     train(resolve("base", [f"--config.{key}={value}" for key, value in overrides.items()]), tmp_path / "run")
 
     metrics = [json.loads(line) for line in (tmp_path / "run/metrics.jsonl").read_text().splitlines()]
-    assert metrics[119]["loss"] < metrics[0]["loss"] / 20 and metrics[-1]["logprob_gap"] < 1e-4
+    assert metrics[79]["loss"] < metrics[0]["loss"] / 20 and metrics[-1]["logprob_gap"] < 1e-4
     assistant = var_jax.load(tmp_path / "run")
     for row in rows:
         reply = assistant.ask(row["question"], images=row["images"])

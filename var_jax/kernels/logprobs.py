@@ -8,7 +8,8 @@ from jaxtyping import Array, Bool, Float, Int
 from var_jax.kernels.plain import MASKED
 from var_jax.trajectory.kinds import token_mask
 
-CHUNK_LOGITS = 2**27  # Logits held at a time for each row: half a gigabyte.
+# Logits held at a time for each row. An accelerator wants large products; a CPU pays for every fresh page.
+CHUNK_LOGITS, CPU_CHUNK_LOGITS = 2**27, 2**23
 
 PerToken = Float[Array, "batch tokens"]
 
@@ -51,7 +52,7 @@ def chunked_logprobs(
 ) -> tuple[PerToken, PerToken]:
     """`plain_logprobs` where `wanted` and 0 elsewhere, a chunk at a time in both directions."""
     length = tokens.shape[1]
-    chunk = max(CHUNK_LOGITS // len(kinds), 1)
+    chunk = max((CPU_CHUNK_LOGITS if jax.default_backend() == "cpu" else CHUNK_LOGITS) // len(kinds), 1)
     if length <= chunk:
         logprobs, entropy = plain_logprobs(hidden, head, kinds, allowed, tokens, temperature)
         return jnp.where(wanted, logprobs, 0), jnp.where(wanted, entropy, 0)
