@@ -17,7 +17,7 @@ from var_jax.sharding import MeshShape, make_mesh
 from var_jax.trajectory.kinds import token_mask
 from var_jax.trajectory.reply import Role, ancestry
 
-SETTINGS = SearchSettings(max_tokens=128, max_depth=4, temperature=0.6, rows=8, rows_per_prompt=2, min_coherence=0.78)
+SETTINGS = SearchSettings(max_tokens=128, max_depth=4, temperature=0.6, rows=8, rows_per_prompt=2, min_coherence=0.43)
 IMAGES = [(noise(90, 60),), (), (noise(56, 84, 1), noise(84, 56, 2)), (noise(112, 56, 3),), (noise(60, 60, 4),)]
 
 

@@ -38,11 +38,11 @@ def outline(tree: Sequence[Mapping[str, Any]]) -> str:
 
 
 def recovery(predictions: Iterable[Mapping[str, Any]]) -> Mapping[str, Any] | None:
-    """The clearest search that backtracked to a right answer: one that gave up a wrong answer, and a short one."""
+    """The clearest search that backtracked to a right answer: well grounded, given up a wrong answer, and short."""
 
-    def obscurity(line: Mapping[str, Any]) -> tuple[bool, int]:
+    def obscurity(line: Mapping[str, Any]) -> tuple[bool, bool, int]:
         answers = {vertex["text"] for vertex in line["tree"] if vertex["role"] == "answer"}
-        return len(answers) == 1, line["tokens"]
+        return (line["iou"] or 0) < 0.8, len(answers) == 1, line["tokens"]
 
     found = (line for line in predictions if line["correct"] and line["backtracked"] and line["stop"] == "done")
     return min(found, key=obscurity, default=None)

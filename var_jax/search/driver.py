@@ -78,9 +78,8 @@ class Searcher:
         while scheduler.unfinished:
             stored, started = scheduler.refill()
             engine.store([(slot, requests[index].prompt) for slot, index in stored.items()])
-            running |= {
-                row: self._start(rows, row, job, requests[job.prompt], settings) for row, job in started.items()
-            }
+            for row, job in started.items():
+                running[row] = self._start(rows, row, job, requests[job.prompt], settings)
             rows = engine.decode(rows, Rules.of(settings))
             _validate(rows, running, settings, self._tools(engine, rows))
             for row in [row for row in running if rows.phase[row] == grammar.END]:

@@ -98,12 +98,11 @@ def cold_start_trees(
     def wrong_twin(vertex: Vertex) -> Span | None:
         if vertex.role == Role.ANSWER or rng.random() >= settings.wrong_branch_rate:
             return None
-        is_node = vertex.role == Role.NODE
-        wrong = (
-            _misplace(vertex, truth, prompt.frames, rng)
-            if vertex.boxes
-            else is_node and _borrow(vertices, records, rng)
-        )
+        is_node, wrong = vertex.role == Role.NODE, None
+        if vertex.boxes:
+            wrong = _misplace(vertex, truth, prompt.frames, rng)
+        elif is_node:
+            wrong = _borrow(vertices, records, rng)
         if not wrong:
             return None
         back = Vertex(Role.BACKTRACK, -1, vertex.depth + 1, (f"{vertex.depth - 1:02d}",))

@@ -16,7 +16,7 @@ from var_jax.qwen.policy import Policy
 from var_jax.search.settings import SearchSettings
 from var_jax.workflows import workdir as files
 from var_jax.workflows.settings import RunSettings
-from var_jax.workflows.sources import load_policy, open_records, processor_of, require_gradable
+from var_jax.workflows.sources import load_policy, open_records, processor_of, require_exists, require_gradable
 
 
 def evaluate_row(
@@ -41,6 +41,7 @@ def read_predictions(workdir: Path, row: str) -> Iterator[dict[str, Any]]:
 def evaluate(settings: RunSettings, model: str, workdir: Path) -> dict[str, Any]:
     """Scores `model` on the config's evaluation data, as the row "model"."""
     require(settings.evaluation.data, "there is nothing to evaluate on; set --config.evaluation.data")
+    require_exists(settings.evaluation.data)
     folder = files.find_model(model)
     run = {"command": "evaluate", **dataclasses.asdict(settings), "model": str(folder.resolve())}
     files.check_free(workdir, run)

@@ -11,7 +11,7 @@ from var_jax.qwen.policy import compute_dtype
 from var_jax.training.cold_start import demonstration
 from var_jax.workflows import workdir as files
 from var_jax.workflows.settings import SCENES, RunSettings
-from var_jax.workflows.sources import open_records, processor_of, require_gradable
+from var_jax.workflows.sources import open_records, processor_of, require_exists, require_gradable
 
 
 def preflight(settings: RunSettings, workdir: Path) -> dict[str, Records]:
@@ -28,6 +28,8 @@ def preflight(settings: RunSettings, workdir: Path) -> dict[str, Records]:
         require(source, f"set --config.{name}.data to a JSON Lines file, or skip it with --config.{name}.steps=0")
     if settings.evaluation.data:
         sources["evaluation"] = settings.evaluation.data
+    for source in sources.values():
+        require_exists(source)
 
     if from_scratch:
         processor = Processor(scenes_model.make_tokenizer(), scenes_model.CONFIG.vision, settings.limits)

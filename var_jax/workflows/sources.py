@@ -28,13 +28,22 @@ def load_policy(folder: Path, settings: RunSettings, *, to_train: bool = False) 
     return dataclasses.replace(policy, limits=settings.limits)
 
 
+def _is_scenes(source: str) -> bool:
+    return source.startswith(f"{SCENES}/") and ":" in source
+
+
+def require_exists(source: str) -> None:
+    """A quick check, worth making before a model is downloaded."""
+    require(_is_scenes(source) or Path(source).expanduser().is_file(), f"cannot read {source}: there is no such file")
+
+
 def open_records(source: str, processor: Processor, workdir: Path) -> Records:
     """`source` is a JSON Lines file, or `scenes/LEVEL:SPLIT`."""
-    name, _, split = source.partition(":")
-    if name.startswith(f"{SCENES}/") and split:
+    if _is_scenes(source):
         from var_jax.data.scenes.builder import load_scenes  # TFDS is slow to import.
 
-        return load_scenes(name.removeprefix(f"{SCENES}/"), split, workdir / "data")
+        level, _, split = source.removeprefix(f"{SCENES}/").partition(":")
+        return load_scenes(level, split, workdir / "data")
     return read_records(Path(source).expanduser(), processor)
 
 
