@@ -41,7 +41,7 @@ def test_no_boxes_differs_from_never_annotated(read):
     [
         f"\ufeff\r\n{json.dumps(ROW)}\r\n \r\n",
         {key if key == "source" else f" {key.upper()}": value for key, value in ROW.items()},
-        ROW | {"images": "pics/a.jpg", "answer": 2, "boxes": [1, 2, 30, 40], "options": None, "trace": ""},
+        ROW | {"images": "pics/a.jpg", "answer": 2, "boxes": ["1", 2, "30.0", 40], "options": None, "trace": ""},
     ],
 )
 def test_ordinary_variants_read_the_same(read, content):

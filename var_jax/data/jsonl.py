@@ -1,6 +1,7 @@
 """Records from a JSON Lines file. Every record and image is checked before any is used."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
 import functools
 import json
@@ -88,10 +89,15 @@ def _text(value: Any, column: str) -> str:
 def _boxes(rows: list[Any]) -> tuple[Box, ...]:
     rows = [rows] if rows and not isinstance(rows[0], list) else rows
     require(len(rows) <= MAX_BOXES, f"{len(rows)} boxes exceed the limit of {MAX_BOXES}")
-    for row in rows:
-        numbers = isinstance(row, list) and all(type(value) in (int, float) for value in row)
-        require(numbers and len(row) in (4, 5), f"box {row} is not [x1, y1, x2, y2], or that and an image index")
-    return tuple(Box(*row) for row in rows)
+    return tuple(map(_box, rows))
+
+
+def _box(row: Any) -> Box:
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        if isinstance(row, list):
+            numbers: list[Any] = [float(value) for value in row]
+            return Box(*numbers)
+    raise UserError(f"box {row} is not [x1, y1, x2, y2], or that and an image index")
 
 
 def _placed(box: Box, sizes: Sequence[Size]) -> Box:
