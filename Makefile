@@ -7,6 +7,7 @@ BIN := $(VENV)/bin
 
 demo: $(VENV)/.has-package
 	$(BIN)/var-jax demo --workdir=$(WORKDIR)
+	@echo "(var-jax is in $(BIN): first run 'source $(BIN)/activate'.)"
 
 # Needs no download but packages. The comparisons with transformers run too once PyTorch is there: see test-all.
 test: $(VENV)/.has-test

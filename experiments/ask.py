@@ -1,6 +1,6 @@
 """Answers one question, with boxes in the image's own pixels and the tree that the search made.
 
-var-jax ask --model=runs/demo --image=runs/demo/scene.png --question="What colour is the circle?"
+var-jax ask --model=runs/demo --image=runs/demo/scene.png --question="What colour is the small ring?"
 """
 
 import json

@@ -1,6 +1,7 @@
 import dataclasses
 import logging
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -75,6 +76,12 @@ def test_plain_mode_trains_a_model_that_has_no_tags():
         base_policy(), dataclasses.replace(SETTINGS, steps=1, kl_weight=0.0), SearchSettings(plain=True, max_tokens=16)
     )
     assert step["logprob_gap"] < 1e-5 and "kl" not in step
+
+
+def test_a_step_in_bfloat16_keeps_the_sampler_and_the_trainer_close():
+    policy = dataclasses.replace(tagged_policy(), dtype=jnp.dtype("bfloat16"))
+    (step,) = train(policy, dataclasses.replace(SETTINGS, steps=1), SEARCH)
+    assert step["logprob_gap"] < 0.02 and step["kl"] < 1e-3 and step["skipped_steps"] == 0
 
 
 @pytest.mark.parametrize("labelled", [False, True])

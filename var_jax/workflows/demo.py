@@ -15,23 +15,29 @@ from var_jax.workflows.train import train
 
 
 def demo(settings: RunSettings, workdir: Path) -> str:
-    """The scores and one search that backtracked to a right answer, whose image is saved as `scene.png`."""
+    """The scores, one search that backtracked to a right answer, and a question to try."""
     require(settings.evaluation.data, "the demo needs --config.evaluation.data")
     results = train(settings, workdir)
-    found = ((row, recovery(read_predictions(workdir, row))) for row in reversed(results))
-    row, line = next(((row, line) for row, line in found if line), (None, None))
-    if line is None:
-        return f"{results_table(results)}\n\nNo search backtracked to a right answer."
+    return "\n\n".join(
+        [results_table(results), _a_recovery(workdir, list(results)), _a_question(settings, workdir, list(results)[-1])]
+    )
 
+
+def _a_recovery(workdir: Path, rows: list[str]) -> str:
+    for row in reversed(rows):
+        if line := recovery(read_predictions(workdir, row)):
+            title = f"A search by '{row}' that backtracked to the right answer (x: abandoned)"
+            return f"{title}\n{printable(line['question'])}\n{outline(line['tree'])}"
+    return "No search backtracked to a right answer."
+
+
+def _a_question(settings: RunSettings, workdir: Path, row: str) -> str:
+    """A command that asks about `scene.png`. Retries are random, so the item is one that needed none."""
+    line = max(read_predictions(workdir, row), key=lambda line: (line["correct"], not line["backtracked"]))
     records = open_records(settings.evaluation.data, processor_of(files.find_model(str(workdir)), settings), workdir)
     query = next(record.query for record in each(records) if record.query.name == line["name"])
-    command = ["var-jax", "ask", f"--model={workdir}", f"--question={query.question}"]
+    command = ["var-jax", "ask", f"--model={workdir}", "--question", query.question]
     for image in query.images[:1]:
         open_image(image).save(workdir / "scene.png")
         command.append(f"--image={workdir / 'scene.png'}")
-    return (
-        f"{results_table(results)}\n\n"
-        f"A search by '{row}' that backtracked to the right answer (x: abandoned)\n"
-        f"{printable(query.question)}\n{outline(line['tree'])}\n\n"
-        f"Ask the trained model yourself:\n  {printable(shlex.join(command))}"
-    )
+    return f"Ask the trained model yourself:\n  {printable(shlex.join(command))}"

@@ -9,7 +9,7 @@ import tensorflow_datasets as tfds
 
 from var_jax.data import dataset
 from var_jax.data.scenes.suites import LEVELS, scene_record
-from var_jax.errors import require
+from var_jax.errors import UserError, require
 
 # `multi_box` is for GRPO: like the paper's RL set, it holds only records with more than one box.
 SPLITS = {"train": 3000, "multi_box": 3000, "validation": 600, "test": 600}
@@ -40,4 +40,7 @@ def load_scenes(level: str, split: str, data_dir: Path) -> dataset.StoredRecords
     builder = VarScenes(config=level, data_dir=data_dir, file_format="array_record")
     with contextlib.redirect_stdout(None):  # TFDS would announce a download, and there is none.
         builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
-    return dataset.StoredRecords(builder, split)
+    try:
+        return dataset.StoredRecords(builder, split)
+    except ValueError as error:
+        raise UserError(f"'{split}' is not a split of the scenes; write a slice as train[:1000]") from error
