@@ -1,7 +1,6 @@
 """A policy: an architecture and its weights on a mesh, with the tokenizer and limits that go with them."""
 
 import dataclasses
-import functools
 
 import jax
 import jax.numpy as jnp
@@ -45,7 +44,7 @@ class Policy:
     mesh: Mesh
     dtype: jnp.dtype  # What it computes in; the weights may be wider.
 
-    @functools.cached_property
+    @property
     def kinds(self) -> Int[Array, " vocab"]:
         """The kind of every logit, on every device."""
         spare = self.config.vocab_size - self.tokenizer.size

@@ -21,6 +21,7 @@ class Engine:
     def __init__(self, policy: Policy, *, slots: int, rows: int, prompt_tokens: int, path_tokens: int):
         """`policy.weights` are in the compute dtype."""
         self._policy, self._slots, self._prompt_tokens = policy, slots, bucket(prompt_tokens, MIN_TOKENS)
+        self._kinds = policy.kinds
         self._prompts, self._paths = cache.empty_cache(
             policy.config,
             policy.mesh,
@@ -47,7 +48,7 @@ class Engine:
         """One slice. The rows come back as host arrays that may be edited."""
         policy, rows = self._policy, put(rows, self._policy.mesh, ("batch",))
         rows, self._paths = cache.decode(
-            policy.config, policy.weights, self._prompts, self._paths, rows, rules, policy.kinds
+            policy.config, policy.weights, self._prompts, self._paths, rows, rules, self._kinds
         )
         return jax.tree.map(np.array, jax.device_get(rows))
 
