@@ -22,7 +22,7 @@ setup(
         "grain>=0.2.12",
         "huggingface-hub>=1.0",
         "importlib-resources",  # tensorflow-datasets imports it without declaring it.
-        "jax>=0.10.2",
+        "jax>=0.10.2,<0.12",  # Flax 0.12.12 cannot be imported beside JAX 0.12.2.
         "jaxtyping>=0.3",
         "jinja2>=3.1",
         "ml-collections>=1.1",
@@ -37,7 +37,7 @@ setup(
         "transformers>=5.17",
     ],
     extras_require={
-        "test": ["pytest>=8", "pytest-xdist>=3.6"],
+        "test": ["pytest>=8", "pytest-xdist>=3.6", "scipy>=1.13"],
         # The reference implementation is pinned: some releases misplace still images in M-RoPE.
         "parity": ["torch==2.13.0", "transformers==5.27.1"],
         "lint": ["import-linter==2.18", "mypy==2.5.0", "ruff==0.17.8"],
