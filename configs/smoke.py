@@ -2,7 +2,7 @@
 
     var-jax train --config=smoke --workdir=runs/smoke
 
-Hardware: two CPU cores, under a minute. Expected result: scores near 0.
+Hardware: two CPU cores, under a minute. Expected result: it ends; the scores mean nothing.
 """
 
 from ml_collections import ConfigDict
