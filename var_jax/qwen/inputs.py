@@ -14,7 +14,7 @@ from var_jax.qwen.model import Inputs
 from var_jax.qwen.vision import Windows
 from var_jax.trajectory.tree import TokenTree
 
-MIN_TOKENS = 64
+SHORTEST_ROW = 64
 
 
 def bucket(size: int, smallest: int = 1) -> int:

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from var_jax.data.prompts import PROBE, PROBE_NO, PROBE_YES, Prompt
-from var_jax.qwen.inputs import MIN_TOKENS, bucket, collate
+from var_jax.qwen.inputs import SHORTEST_ROW, bucket, collate
 from var_jax.qwen.policy import Policy
 from var_jax.search import cache
 from var_jax.search.kernel import Rules
@@ -20,7 +20,7 @@ PREFILL_TOKENS = 2048  # For each device at a time.
 class Engine:
     def __init__(self, policy: Policy, *, slots: int, rows: int, prompt_tokens: int, path_tokens: int):
         """`policy.weights` are in the compute dtype."""
-        self._policy, self._slots, self._prompt_tokens = policy, slots, bucket(prompt_tokens, MIN_TOKENS)
+        self._policy, self._slots, self._prompt_tokens = policy, slots, bucket(prompt_tokens, SHORTEST_ROW)
         self._kinds = policy.kinds
         self._prompts, self._paths = cache.empty_cache(
             policy.config,

@@ -10,7 +10,7 @@ import numpy as np
 
 from var_jax.errors import require
 from var_jax.qwen.config import VisionConfig
-from var_jax.qwen.inputs import MIN_TOKENS, bucket, collate
+from var_jax.qwen.inputs import SHORTEST_ROW, bucket, collate
 from var_jax.qwen.model import Inputs
 from var_jax.trajectory.tree import Span, Targets, chain, lay_out
 
@@ -55,10 +55,10 @@ def under(prompt: Sequence[Span], branches: Sequence[Span], row_tokens: int) -> 
 def pack(trees: Sequence[Span], vision: VisionConfig, *, row_tokens: int, rows: int) -> Batch:
     """Micro-batches of `rows` rows. A tree longer than `row_tokens` lengthens the rows; nothing is ever cut."""
     longest = max(map(len, trees))
-    room = row_tokens if longest <= row_tokens else bucket(longest, MIN_TOKENS)
+    room = row_tokens if longest <= row_tokens else bucket(longest, SHORTEST_ROW)
     bins = _spread(trees, room, rows)
     fullest = max(sum(map(len, spans)) for spans in bins)
-    length = room if 2 * fullest > room else min(room, bucket(fullest, MIN_TOKENS))
+    length = room if 2 * fullest > room else min(room, bucket(fullest, SHORTEST_ROW))
     # The update skips empty micro-batches, so rounding their number up costs no time and saves compilations.
     micro_batches = 1
     while micro_batches * rows < len(bins):

@@ -8,6 +8,7 @@ from var_jax.data.scenes import model as scenes_model
 from var_jax.data.scenes.suites import LEVELS
 from var_jax.errors import located, require
 from var_jax.qwen.policy import compute_dtype
+from var_jax.sharding import make_mesh
 from var_jax.training.cold_start import demonstration
 from var_jax.workflows import workdir as files
 from var_jax.workflows.settings import SCENES, RunSettings
@@ -16,6 +17,8 @@ from var_jax.workflows.sources import open_records, processor_of, require_exists
 
 def preflight(settings: RunSettings, workdir: Path) -> dict[str, Records]:
     """Returns the records of each stage that will run."""
+    # Called only for their refusals: too few devices, or an unknown dtype.
+    make_mesh(settings.mesh)
     compute_dtype(settings.dtype)
     from_scratch = settings.model == SCENES
     require(

@@ -31,7 +31,6 @@ from var_jax.workflows.sources import load_policy
 
 def train(settings: RunSettings, workdir: Path) -> dict[str, Any]:
     """Runs the stages that `workdir` does not yet hold. Returns the scores, if the config evaluates."""
-    make_mesh(settings.mesh)
     run = {"command": "train", **dataclasses.asdict(settings)}
     files.check_free(workdir, run)
     data = preflight(settings, workdir)
