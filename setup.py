@@ -18,7 +18,10 @@ setup(
         "absl-py>=2.1",
         "array-record>=0.8",
         "einops>=0.8",
+        "etils[epath]>=1.13",
         "flax>=0.12.8",
+        "fsspec>=2025.1",
+        "gcsfs>=2025.1",
         "grain>=0.2.12",
         "huggingface-hub>=1.0",
         "importlib-resources",  # tensorflow-datasets imports it without declaring it.
@@ -28,6 +31,7 @@ setup(
         "ml-collections>=1.1",
         "numpy>=2.0",
         "optax>=0.2.6",
+        "orbax-checkpoint>=0.12",
         "pillow>=11",
         "safetensors>=0.7",
         "tensorboardX>=2.6",
@@ -37,7 +41,7 @@ setup(
         "transformers>=5.17",
     ],
     extras_require={
-        "test": ["pytest>=8", "pytest-xdist>=3.6", "scipy>=1.13"],
+        "test": ["gcp-storage-emulator>=2026.7", "pytest>=8", "pytest-xdist>=3.6", "scipy>=1.13"],
         # The reference implementation is pinned: some releases misplace still images in M-RoPE.
         "parity": ["torch==2.13.0", "transformers==5.27.1"],
         "lint": ["import-linter==2.18", "mypy==2.5.0", "ruff==0.17.8"],

@@ -10,9 +10,17 @@ import dataclasses
 
 from ml_collections import ConfigDict
 
+from var_jax import functions
 from var_jax.workflows.settings import RunSettings
 
 
 def get_config() -> ConfigDict:
     """Locked, so that a misspelt key is an error."""
     return ConfigDict(dataclasses.asdict(RunSettings())).lock()
+
+
+def add_reward(config: ConfigDict, function: str, weight: float = 1.0) -> None:
+    """Adds `FILE.py:NAME` to GRPO's rewards. Its weight is then `config.grpo.rewards.NAME`, and can be overridden."""
+    config.grpo.reward_functions += (function,)
+    with config.grpo.rewards.unlocked():
+        config.grpo.rewards[functions.name_of(function)] = float(weight)

@@ -24,4 +24,5 @@ def get_config() -> ConfigDict:
     config.grpo.optimizer.update(learning_rate=4e-4, schedule="cosine", warmup=0.05)
 
     config.evaluation.data = "scenes/easy:test"
+    config.checkpoints.every_steps = 50
     return config

@@ -2,19 +2,22 @@
 
 import importlib
 import os
+import signal
 import sys
 from collections.abc import Callable
 
 from absl import app, flags, logging
 
-from var_jax.errors import UserError, require
+from var_jax.errors import Stopped, UserError, require
 
-MODEL_HELP = "A hub id, a Hugging Face folder, a workdir, or WORKDIR:STAGE (base, cold_start or grpo)."
+MODEL_HELP = "A hub id, a Hugging Face folder, a workdir, or one's stage or checkpoint: W:cold_start, W:best, W:1200."
 COMMANDS = {
     "demo": "Run the whole method on the built-in scenes.",
     "train": "Run a config's stages: cold start, GRPO, evaluation.",
     "evaluate": "Write a model's predictions and scores.",
     "ask": "Answer one question, with boxes and the search tree.",
+    "plan": "Work out whether a config fits a device.",
+    "export": "Write a model as a folder that transformers loads.",
 }
 
 
@@ -52,5 +55,12 @@ def run(main: Callable[[list[str]], None]) -> None:
         app.run(main, flags_parser=parse)
     except (UserError, flags.Error, OSError) as error:
         sys.exit(f"error: {error}")
+    except Stopped as place:
+        print(f"Stopped {place}. Run the same command to go on.", file=sys.stderr)
+        sys.exit(128 + signal.SIGTERM)
+    except RuntimeError as error:
+        if not str(error).startswith("RESOURCE_EXHAUSTED"):
+            raise
+        sys.exit(f"error: {str(error).splitlines()[0]}\n`var-jax plan`, with the same config, says what to change.")
     except KeyboardInterrupt:
         sys.exit(130)

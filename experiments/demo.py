@@ -3,11 +3,10 @@
 var-jax demo --workdir=runs/demo
 """
 
-from pathlib import Path
-
 from absl import flags
 from var_jax.experiments import cli, config_flag
 
+from var_jax.storage import Path
 from var_jax.workflows.demo import demo
 
 CONFIG = flags.DEFINE_string("config", "scenes", config_flag.HELP)

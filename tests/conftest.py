@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 # Before JAX starts. Tests run on one device unless they ask for a mesh.
-os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "8")
 os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.92")
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 

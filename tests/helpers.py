@@ -2,6 +2,10 @@
 
 import dataclasses
 import functools
+import json
+import os
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +13,12 @@ import numpy as np
 from PIL import Image
 
 from var_jax.data.scenes.model import make_tokenizer
+from var_jax.qwen import checkpoint
 from var_jax.qwen.config import QwenConfig, VisionConfig
 from var_jax.qwen.inputs import bucket, collate
-from var_jax.qwen.model import bind, random_weights
+from var_jax.qwen.model import bind, random_weights, shapes
 from var_jax.qwen.policy import Limits, Policy, with_tags
+from var_jax.qwen.tensors import Tensor
 from var_jax.sharding import MeshShape, make_mesh
 from var_jax.trajectory.kinds import Kind
 from var_jax.trajectory.tree import Span, chain, lay_out
@@ -83,3 +89,49 @@ def fresh_logits(policy, spans, reply=()):
     root = chain([*spans, Span(reply)] if len(reply) else spans)
     inputs = collate([lay_out([root], bucket(len(root), 256))], policy.config.vision)
     return np.asarray(all_logits(policy.config, policy.weights, inputs))[0, : len(root)]
+
+
+def write_random_model(folder, config):
+    """A model of any size in bfloat16, made with no device."""
+    pool = np.random.default_rng(0).standard_normal(1_000_003, np.float32)
+
+    def draw(name, shape):
+        if len(shape) == 1:
+            return np.full(shape, name.endswith("weight"))
+        return np.resize((np.roll(pool, sum(name.encode())) * 0.02).astype(jnp.bfloat16), shape)
+
+    tensors = {n: Tensor.computed(s, jnp.bfloat16, functools.partial(draw, n, s)) for n, s in shapes(config).items()}
+    checkpoint.save(checkpoint.Contents(config, tensors, tokenizer(), Limits()), folder)
+    return folder
+
+
+def write_records(file, count, size=(56, 56), has_image=lambda index: True):
+    with file.open("w") as lines:
+        for index in range(count):
+            row = {"images": [], "question": "What colour is the ring?" + " Say." * (index % 3), "answer": "red"}
+            if has_image(index):
+                noise(*size, index).save(file.with_name(f"{file.stem}{index}.jpg"))
+                row |= {"images": [f"{file.stem}{index}.jpg"], "boxes": [[2, 3, 20 + index % 30, 40]]}
+            print(json.dumps({"boxes": []} | row), file=lines)
+    return file
+
+
+def overrides(changes):
+    return [f"--config.{key}={value}" for key, value in changes.items()]
+
+
+def launch(name, *arguments, devices=1, env=(), **options):
+    """Starts a command, in a process of its own."""
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)} | dict(env)
+    program = [sys.executable, "-P", "-m", f"var_jax.experiments.{name}", *map(str, arguments)]
+    return subprocess.Popen(program, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=env, **options)
+
+
+def finish(process, status=0):
+    """What it printed, and what it said besides."""
+    try:
+        out, err = process.communicate(timeout=600)
+    finally:
+        process.kill()
+    assert process.returncode == status and "Traceback" not in err, err
+    return out, err

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 import jax
+import numpy as np
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 from var_jax.errors import require
@@ -31,17 +32,38 @@ class MeshShape:
     fsdp: int = -1
     tensor: int = 1
 
+    def on(self, devices: int) -> "MeshShape":
+        """With no -1 left."""
+        sizes = dataclasses.asdict(self)
+        fixed = math.prod(size for size in sizes.values() if size != -1)
+        require(sum(size < 1 for size in sizes.values()) <= 1 <= fixed, f"mesh {sizes}: sizes are positive, or -1 once")
+        require(fixed <= devices, f"mesh {sizes} needs {fixed} devices, but has only {devices}")
+        return MeshShape(*(devices // fixed if size == -1 else size for size in sizes.values()))
+
+    def abstract(self) -> AbstractMesh:
+        """For working out shardings with no devices."""
+        return AbstractMesh(dataclasses.astuple(self), _NAMES, _AUTO)
+
 
 ALL_DEVICES = MeshShape()
+_NAMES, _AUTO = ("data", "fsdp", "tensor"), (AxisType.Auto,) * 3
 
 
 def make_mesh(shape: MeshShape = ALL_DEVICES) -> Mesh:
-    sizes, devices = dataclasses.asdict(shape), jax.devices()
-    fixed = math.prod(size for size in sizes.values() if size != -1)
-    require(sum(size < 1 for size in sizes.values()) <= 1 <= fixed, f"mesh {sizes}: sizes are positive, or -1 once")
-    require(fixed <= len(devices), f"mesh {sizes} needs {fixed} devices, but JAX sees {len(devices)}")
-    resolved = tuple(len(devices) // fixed if size == -1 else size for size in sizes.values())
-    return jax.make_mesh(resolved, tuple(sizes), (AxisType.Auto,) * len(sizes), devices=devices[: math.prod(resolved)])
+    devices, local = jax.devices(), jax.local_device_count()
+    sizes = dataclasses.astuple(shape.on(len(devices)))
+    if jax.process_count() == 1:
+        return jax.make_mesh(sizes, _NAMES, _AUTO, devices=devices[: math.prod(sizes)])
+    require(math.prod(sizes) == len(devices), f"on several hosts the mesh must use all {len(devices)} devices: {shape}")
+    require(local % sizes[-1] == 0, f"the tensor axis, {sizes[-1]}, must divide the {local} devices of a host")
+    # Host by host, so that each has whole rows of a batch, and a whole model to decode with.
+    return Mesh(np.reshape(sorted(devices, key=lambda device: device.process_index), sizes), _NAMES, _AUTO)
+
+
+def decoding_mesh(mesh: Mesh, *, local: bool = True) -> Mesh:
+    """This host's devices, or all, with no FSDP axis: weights cut along it would be gathered again for every token."""
+    devices = [device for device in mesh.devices.flat if not local or device.process_index == jax.process_index()]
+    return Mesh(np.reshape(devices, (-1, 1, mesh.shape["tensor"])), _NAMES, _AUTO)
 
 
 def ways(mesh: Mesh | AbstractMesh, axis: str | None) -> int:
@@ -49,22 +71,28 @@ def ways(mesh: Mesh | AbstractMesh, axis: str | None) -> int:
     return math.prod(mesh.shape[name] for name in RULES[axis])
 
 
-def _spec(mesh: Mesh | AbstractMesh, axes: Axes, shape: Sequence[int]) -> PartitionSpec:
+def spec(mesh: Mesh | AbstractMesh, axes: Axes, shape: Sequence[int]) -> PartitionSpec:
     # A dimension that the mesh does not divide, such as 2 key-value heads on 4 devices, stays whole.
     cuts = (RULES[axis] if size % ways(mesh, axis) == 0 else () for axis, size in zip(axes, shape, strict=False))
     return PartitionSpec(*(cut or None for cut in cuts))
 
 
-def sharding(mesh: Mesh, axes: Axes = (), shape: Sequence[int] = ()) -> NamedSharding:
+def sharding(mesh: Mesh | AbstractMesh, axes: Axes = (), shape: Sequence[int] = ()) -> NamedSharding:
     """The sharding of an array whose leading dimensions have these logical axes."""
-    return NamedSharding(mesh, _spec(mesh, axes, shape))
+    return NamedSharding(mesh, spec(mesh, axes, shape))
 
 
 def put(tree: Tree, mesh: Mesh, axes: Axes) -> Tree:
     return jax.device_put(tree, jax.tree.map(lambda leaf: sharding(mesh, axes, leaf.shape), tree))
 
 
+def from_hosts(tree: Tree, mesh: Mesh, axes: Axes) -> Tree:
+    """Global arrays, of which each host holds its own rows."""
+    placement = NamedSharding(mesh, PartitionSpec(*(RULES[axis] or None for axis in axes)))
+    return jax.make_array_from_process_local_data(placement, tree)
+
+
 def constrain(array: jax.Array, axes: Axes) -> jax.Array:
     """Pins an activation's layout, under `jax.set_mesh`."""
     mesh = jax.sharding.get_abstract_mesh()
-    return array if mesh.empty else jax.lax.with_sharding_constraint(array, _spec(mesh, axes, array.shape))
+    return array if mesh.empty else jax.lax.with_sharding_constraint(array, spec(mesh, axes, array.shape))

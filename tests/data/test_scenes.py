@@ -68,7 +68,7 @@ def test_the_tfds_data_set_gives_back_its_records(tmp_path, monkeypatch):
 
 def test_batches_cover_each_epoch_once_in_a_seeded_order():
     def order(seed):
-        return [x for batch in batches(epochs(range(10), seed), list, batch_size=4, steps=5) for x in batch]
+        return [x for batch in batches(epochs(range(10), seed), list, batch_size=4, steps=range(5)) for x in batch]
 
     assert sorted(order(0)[:10]) == sorted(order(0)[10:]) == list(range(10))
     assert order(0) == order(0) != order(1)

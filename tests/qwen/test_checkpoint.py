@@ -12,6 +12,7 @@ from tests.helpers import FLOAT32, base_policy, one_device
 from var_jax.data.record import Query
 from var_jax.errors import UserError
 from var_jax.qwen import checkpoint, tensors
+from var_jax.qwen.checkpoint import Contents
 from var_jax.qwen.config import PRESETS
 from var_jax.qwen.model import EMBEDDING, HEAD, cast, random_weights, shapes, shardings
 from var_jax.qwen.policy import with_tags
@@ -23,7 +24,7 @@ from var_jax.trajectory.kinds import TAGS, Kind
 
 @pytest.fixture
 def folder(tmp_path):
-    checkpoint.save(base_policy(), tmp_path)
+    checkpoint.save(Contents.of(base_policy()), tmp_path)
     return tmp_path
 
 
@@ -44,10 +45,10 @@ def test_bfloat16_files_load_straight_onto_a_mesh(tmp_path, monkeypatch):
     monkeypatch.setattr(tensors, "FILE_BYTES", 30_000)
     policy, mesh = base_policy(), make_mesh(MeshShape(fsdp=2, tensor=2))
     policy = dataclasses.replace(policy, weights=cast(policy.weights, jnp.bfloat16))
-    checkpoint.save(policy, tmp_path)
-    loaded = checkpoint.load(tmp_path, mesh, FLOAT32, as_stored=True)
+    checkpoint.save(Contents.of(policy), tmp_path)
+    loaded = checkpoint.inspect(tmp_path).place(mesh, FLOAT32, exact=lambda name: True)
     assert loaded.weights[HEAD].dtype == jnp.bfloat16
-    assert checkpoint.load(tmp_path, mesh, FLOAT32).weights[HEAD].dtype == FLOAT32
+    assert checkpoint.inspect(tmp_path).place(mesh, FLOAT32).weights[HEAD].dtype == FLOAT32
     assert len(list(tmp_path.glob("*.safetensors"))) > 2
     assert (loaded.config, loaded.limits) == (policy.config, policy.limits)
     assert {name: weight.sharding for name, weight in loaded.weights.items()} == shardings(policy.config, mesh)
@@ -63,7 +64,9 @@ def test_the_newer_key_and_config_layout_loads(folder):
 
     rewrite(folder, lambda stored: {rename(key): value for key, value in stored.items()}, nest)
     jax.tree.map(
-        np.testing.assert_array_equal, checkpoint.load(folder, one_device(), FLOAT32).weights, base_policy().weights
+        np.testing.assert_array_equal,
+        checkpoint.inspect(folder).place(one_device(), FLOAT32).weights,
+        base_policy().weights,
     )
 
 
@@ -96,7 +99,7 @@ def test_a_missing_file_is_named(folder, pattern):
 def test_a_greedy_generation_config_does_not_reach_the_rollouts(folder):
     (folder / "generation_config.json").write_text('{"top_k": 1, "temperature": 1e-6, "repetition_penalty": 1.05}')
     settings = SearchSettings(plain=True, temperature=1.0, max_tokens=8, rows=8)
-    searcher = Searcher(checkpoint.load(folder, one_device(), FLOAT32), settings)
+    searcher = Searcher(checkpoint.inspect(folder).place(one_device(), FLOAT32), settings)
     (group,) = searcher.search([Request(searcher.processor.prompt(Query("?")))], samples=8)
     assert len({tuple(reply.token_ids) for reply in group}) == 8
 

@@ -25,7 +25,7 @@ IMAGES = {"ragged windows": [noise(270, 170)], "two images": [noise(90, 200, 1),
 def pair(request, torch_reference, tmp_path_factory):
     folder = tmp_path_factory.mktemp("checkpoint")
     theirs = torch_reference.write_random_checkpoint(folder, tokenizer().pretrained, vocab_size=448, tied=request.param)
-    return folder, theirs, checkpoint.load(folder, one_device(), FLOAT32)
+    return folder, theirs, checkpoint.inspect(folder).place(one_device(), FLOAT32)
 
 
 def prompt_for(policy, images):
@@ -80,7 +80,7 @@ def test_gradients(pair, torch_reference):
     batch = packing.pack(
         [chain(prompt_for(policy, images).spans, [said])], policy.config.vision, row_tokens=128, rows=1
     )
-    objective = step.Objective(policy.config, FLOAT32, losses.cross_entropy, remat=True)
+    objective = step.Objective(policy.config, FLOAT32, losses.cross_entropy, remat="nothing")
     constants = step.Constants({}, None, policy.kinds)
     gradients, metrics = jax.jit(step.gradient, static_argnums=0)(objective, policy.weights, constants, batch)
     assert metrics["loss"] == pytest.approx(loss, abs=1e-5)
@@ -91,7 +91,7 @@ def test_gradients(pair, torch_reference):
 
 def test_transformers_opens_a_saved_policy(pair, torch_reference, tmp_path):
     folder, theirs, policy = pair
-    checkpoint.save(policy, tmp_path)
+    checkpoint.save(checkpoint.Contents.of(policy), tmp_path)
     before, after = (torch_reference.process(place, QUESTION, IMAGES["ragged windows"]) for place in (folder, tmp_path))
     reloaded = type(theirs).from_pretrained(tmp_path)
     np.testing.assert_array_equal(torch_reference.logits(reloaded, after), torch_reference.logits(theirs, before))

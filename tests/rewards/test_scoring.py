@@ -62,4 +62,4 @@ def test_a_reward_with_no_weight_is_not_computed():
 
 def test_the_audit_sees_a_perception_that_gives_the_answer_away():
     audit = audit_semantic([(RECORD, reply("a cat")), (RECORD, reply("fur"))], reader)
-    assert audit == {"sem/without_perception": 0, "sem/without_question": 0.5}
+    assert audit == [{"sem/without_perception": False, "sem/without_question": given} for given in (True, False)]

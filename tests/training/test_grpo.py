@@ -9,11 +9,11 @@ from tests.helpers import base_policy, tagged_policy
 from var_jax.data.prompts import Processor
 from var_jax.data.scenes.suites import scene_record
 from var_jax.errors import UserError
-from var_jax.rewards import scoring
 from var_jax.search.driver import Searcher
 from var_jax.search.settings import SearchSettings
 from var_jax.training import grpo, monitoring
 from var_jax.training.credit import attempts, credited
+from var_jax.training.grpo_settings import GrpoSettings
 from var_jax.training.optimizer import OptimizerSettings
 from var_jax.trajectory.kinds import ANY, Kind, bits
 from var_jax.trajectory.reply import ROOT, Role, Stop, Vertex
@@ -22,7 +22,7 @@ from var_jax.trajectory.tree import lay_out
 
 RECORDS = [scene_record("easy", "train", index) for index in range(6)]
 SEARCH = SearchSettings(max_tokens=96, max_depth=4, rows=8, rows_per_prompt=4)
-SETTINGS = grpo.GrpoSettings(
+SETTINGS = GrpoSettings(
     steps=20,
     batch_size=2,
     group_size=8,
@@ -35,19 +35,18 @@ SETTINGS = grpo.GrpoSettings(
 
 
 def train(policy, settings, search):
-    log = []
-    grpo.run_grpo(grpo.make_trainer(policy, settings), RECORDS, settings, search, seed=0, log=log.append)
-    return log
+    return list(grpo.grpo_steps(grpo.make_trainer(policy, settings, search), RECORDS, settings, search, seed=0))
+
+
+def short(record, images, reply):
+    return -reply.tokens_spent / 96
 
 
 @pytest.fixture(scope="module")
 def log():
     """A run that is paid for trees with few tokens."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(
-            scoring.REWARDS, "short", lambda pairs, _: np.array([-reply.tokens_spent / 96 for _, reply in pairs])
-        )
-        return train(tagged_policy(), dataclasses.replace(SETTINGS, rewards=SETTINGS.rewards | {"short": 5.0}), SEARCH)
+    rewards = {"reward_functions": (f"{__file__}:short",), "rewards": SETTINGS.rewards | {"short": 5.0}}
+    return train(tagged_policy(), dataclasses.replace(SETTINGS, **rewards), SEARCH)
 
 
 def test_sampler_and_trainer_agree_at_every_step_at_temperature_06_with_masks_and_backtracks(log):
@@ -93,7 +92,7 @@ def test_only_labelled_validators_see_gold(labelled):
     )
 
     def sampled(record):
-        return lay_out(grpo.rollouts(searcher, [grpo.Item(record, prompt)], settings, (0,))[0]).tokens.tolist()
+        return lay_out(grpo.rollouts(searcher, [grpo.Item(0, record, prompt)], settings, (0,))[0].trees).tokens.tolist()
 
     assert (sampled(RECORDS[0]) != sampled(dataclasses.replace(RECORDS[0], boxes=()))) == labelled
 
@@ -117,13 +116,14 @@ def test_credit_reaches_abandoned_tokens_and_spares_forced_ones():
 
 def test_a_group_of_one_is_refused():
     with pytest.raises(UserError, match="group_size"):
-        grpo.GrpoSettings(group_size=1)
+        GrpoSettings(group_size=1)
 
 
 def test_a_stuck_reward_warns_but_a_perfect_format_does_not(caplog):
-    watch, cuts = monitoring.StuckRewards(), np.array([2])
+    watch = monitoring.StuckRewards()
     terms = {"acc": np.zeros(4), "fmt": np.ones(4), "geo": np.array([0, 1, 1, 1.0])}
-    statistics = monitoring.reward_statistics(sum(terms.values()), terms, cuts)
+    groups = [{name: term[part] for name, term in terms.items()} for part in (slice(2), slice(2, 4))]
+    statistics = monitoring.mean_report([monitoring.reward_report(sum(group.values()), group) for group in groups])
     assert (statistics["equal_reward_groups"], statistics["reward/geo"], statistics["spread/geo"]) == (0.5, 0.75, 0.25)
     with caplog.at_level(logging.WARNING):
         for _ in range(2 * monitoring.STUCK_STEPS):

@@ -1,59 +1,82 @@
-"""The real architectures: traced anywhere, and run where there is a GPU."""
+"""The 7B's programs under the shipped configs, compiled or lowered with nothing allocated."""
 
-import dataclasses
-import functools
-import json
+import math
+import re
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 import pytest
+from var_jax.experiments.config_flag import resolve
 
-from tests.helpers import noise, tagged_policy
-from var_jax.data.prompts import Processor
-from var_jax.data.record import Query, Record
+from tests.helpers import tagged_policy
+from tests.programs import decode_program, update_program
 from var_jax.qwen.config import PRESETS
-from var_jax.qwen.model import VISION_PREFIX, shapes
-from var_jax.search.settings import SearchSettings
-from var_jax.training import grpo, losses, packing, step
-from var_jax.training.logbook import logbook
-from var_jax.trajectory.reply import Box
-from var_jax.trajectory.tree import LEARNT, Span
+from var_jax.sharding import MeshShape, decoding_mesh, make_mesh
+from var_jax.workflows.plan import plan
 
-BFLOAT16 = jnp.dtype("bfloat16")
-RECORD = Record(Query("What colour is the ring? " * 16, (noise(896, 896),)), "red", (Box(10, 10, 200, 200),))
+SEVEN = PRESETS["7b"]
 
 
-def test_the_7b_gradient_traces_on_a_group_of_the_reference_workload():
-    config, prompt = PRESETS["7b"], Processor.of(tagged_policy()).prompt(RECORD.query)
-    trees = packing.under(prompt.spans, [Span([20] * 384, LEARNT)] * 8, grpo.GrpoSettings.row_tokens)
-    batch = packing.pack(trees, config.vision, row_tokens=grpo.GrpoSettings.row_tokens, rows=1)
-    assert batch.tokens == len(prompt.tokens) + 8 * 384 and batch.parent.shape == (1, 1, 4352)
-
-    weights = {name: jax.ShapeDtypeStruct(shape, BFLOAT16) for name, shape in shapes(config).items()}
-    frozen = {name: weights.pop(name) for name in list(weights) if name.startswith(VISION_PREFIX)}
-    objective = step.Objective(config, BFLOAT16, functools.partial(losses.grpo, clip=0.2, kl_weight=0.01), remat=True)
-    constants = step.Constants(frozen, weights, np.zeros(config.vocab_size, np.int32))
-    gradients, _ = jax.eval_shape(functools.partial(step.gradient, objective), weights, constants, batch)
-    assert gradients == {name: jax.ShapeDtypeStruct(weight.shape, jnp.float32) for name, weight in weights.items()}
+def compiled(mesh, program, arguments):
+    with jax.set_mesh(mesh):
+        return program.lower(*arguments).compile()
 
 
-@pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU of 80 GB")
-def test_grpo_steps_run_at_the_3b_shape(tmp_path):
-    """Prints each step's time; see it with `pytest -s`."""
-    config, key = PRESETS["3b"], jax.random.key(0)
+def moved(program, collectives):
+    """The number of elements in each array that these collectives give."""
+    results = re.findall(rf"= (.*?) (?:{collectives})(?:-start)?\(", program.as_text())
+    shapes = re.findall(r"\[([\d,]+)\]", " ".join(results))
+    return [math.prod(map(int, shape.split(","))) for shape in shapes]
 
-    def policy():
-        weights = {
-            name: jax.random.normal(jax.random.fold_in(key, index), shape, BFLOAT16) * 0.02
-            + name.endswith("norm.weight")
-            for index, (name, shape) in enumerate(shapes(config).items())
-        }
-        return dataclasses.replace(tagged_policy(), config=config, weights=weights, dtype=BFLOAT16)
 
-    settings = grpo.GrpoSettings(steps=3, batch_size=16, kl_weight=0.0)
-    with logbook(tmp_path, "grpo", settings.steps) as log:
-        grpo.run_grpo(grpo.make_trainer(policy(), settings), [RECORD], settings, SearchSettings(max_tokens=384), 0, log)
-    for line in map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines()):
-        print({name: line[name] for name in ("seconds", "reply_tokens", "logprob_gap")})
-        assert line["skipped_steps"] == 0 and line["logprob_gap"] < 0.05
+def test_the_update_compiles_for_8_devices_with_all_its_state_sharded_as_planned():
+    settings = resolve("var_7b", [])
+    mesh = make_mesh(settings.mesh)
+    update, arguments = update_program(SEVEN, mesh, settings.grpo)
+    program = compiled(mesh, update, arguments)
+
+    (state, constants, *_), _ = program.input_shardings
+    placed = jax.tree.map(lambda x, placement: x.update(sharding=placement), arguments[:2], (state, constants))
+    matrices = [leaf for leaf in jax.tree.leaves(placed) if leaf.ndim > 1]
+    assert len(matrices) > 4 * 7 * 28
+    assert all(math.prod(leaf.sharding.shard_shape(leaf.shape)) == leaf.size // 8 for leaf in matrices)
+    assert program.output_shardings[0] == state
+
+    planned, sizes = plan(settings, "a100-80"), program.memory_analysis()
+    held = planned.memory["grpo"].held
+    assert sizes.argument_size_in_bytes == pytest.approx(sum(held.values()), rel=0.01)
+    assert sizes.alias_size_in_bytes == pytest.approx(held["master weights"] + held["optimiser state"], rel=0.01)
+    assert planned.fits and planned.peak < 80e9
+
+
+@pytest.mark.parametrize("shape", [MeshShape(1, 8, 1), MeshShape(1, 4, 2)], ids=str)
+def test_the_decode_loop_gathers_no_weights_cache_or_logits(shape):
+    mesh = decoding_mesh(make_mesh(shape))
+    program = compiled(mesh, *decode_program(SEVEN, mesh, resolve("var_7b", []).search))
+    rows = 1024 // mesh.shape["data"]
+    assert max(moved(program, "all-gather|all-to-all|collective-permute"), default=0) <= 2 * rows
+    assert max(moved(program, "all-reduce"), default=0) <= rows * SEVEN.hidden_size
+
+
+def test_that_check_sees_the_gathers_of_weights_laid_out_for_training():
+    mesh = make_mesh(MeshShape(1, 8, 1))
+    program = compiled(mesh, *decode_program(SEVEN, mesh, resolve("var_7b", []).search))
+    assert SEVEN.hidden_size * SEVEN.intermediate_size in moved(program, "all-gather")
+
+
+@pytest.mark.parametrize("lora", [[], ["--config.grpo.lora.rank=64"]], ids=["full", "lora"])
+def test_the_update_and_the_decode_loop_lower_for_a_tpu_with_its_kernels(lora):
+    tagged_policy()  # Made on real devices, before there are none.
+    settings, chip = resolve("var_7b_tpu", lora), jax.sharding.AbstractDevice("TPU v6 lite", 1, "tpu")
+
+    def kernels(shape, make, config, stage):
+        mesh = shape.abstract().update(abstract_device=chip)
+        program, arguments = make(config, mesh, stage)
+        with jax.sharding.use_abstract_mesh(mesh):
+            exported = jax.export.export(program, platforms=["tpu"])(*arguments)
+        assert exported.nr_devices == mesh.size
+        return " ".join(re.findall(r'kernel_name = "(\w+)"', exported.mlir_module()))
+
+    training = kernels(settings.mesh, update_program, SEVEN, settings.grpo)
+    assert all(f"splash_mha_{part}" in training for part in ("fwd", "dq", "dkv"))
+    adapted = settings.grpo.lora.applied_to(SEVEN, (151_665,))
+    assert "_accumulate_block" in kernels(MeshShape(1, 1, 4), decode_program, adapted, settings.search)

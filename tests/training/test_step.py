@@ -7,7 +7,6 @@ import pytest
 from tests.helpers import FLOAT32, noise, tagged_policy
 from var_jax.data.prompts import Processor
 from var_jax.data.record import Query
-from var_jax.errors import UserError
 from var_jax.qwen.model import bind
 from var_jax.sharding import MeshShape, make_mesh, put
 from var_jax.training import losses, packing, step
@@ -92,12 +91,7 @@ def test_each_tree_keeps_its_own_pixels():
     assert np.abs(scores(1, 2) - scores(2, 1)).min() > 1e-4
 
 
-def test_a_batch_with_no_target_is_reported():
-    with pytest.raises(UserError, match="no token to learn"):
-        run([chain(prompt())])
-
-
 def test_a_group_shares_its_prompt_unless_that_overflows_a_row():
-    spans, replies = [Span([1] * 10)], [Span([2] * 20) for _ in range(4)]
+    spans, replies = [Span([1] * 10)], [[Span([2] * 15), Span([3] * 5)] for _ in range(4)]
     assert [len(tree) for tree in packing.under(spans, replies, 90)] == [90]
     assert [len(tree) for tree in packing.under(spans, replies, 60)] == [50, 50]

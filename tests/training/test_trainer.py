@@ -8,6 +8,7 @@ import pytest
 from tests.helpers import noise, tagged_policy
 from var_jax.data.prompts import Processor
 from var_jax.data.record import Query
+from var_jax.errors import UserError
 from var_jax.qwen.model import EMBEDDING, HEAD, cast
 from var_jax.sharding import MeshShape, make_mesh
 from var_jax.training import losses
@@ -49,6 +50,12 @@ def test_a_step_that_is_not_finite_changes_nothing_and_is_counted():
     before = jax.tree.map(np.array, trainer.state[:2])
     assert trainer.update(trainer.pack(example(weight=np.nan)))["skipped_steps"] == 1
     jax.tree.map(np.testing.assert_array_equal, trainer.state[:2], before)
+
+
+def test_a_batch_with_no_target_is_reported():
+    trainer = trainer_for(tagged_policy())
+    with pytest.raises(UserError, match="no token to learn"):
+        trainer.update(trainer.pack(example(weight=0.0)))
 
 
 def test_tag_rows_have_a_learning_rate_of_their_own():

@@ -3,13 +3,14 @@
 import contextlib
 import io
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from var_jax.data.record import ImageSource
 from var_jax.errors import UserError, require
+from var_jax.storage import Path
 from var_jax.trajectory.reply import Box
 
 MAX_IMAGE_PIXELS = 150_000_000
@@ -22,11 +23,14 @@ def _opened(source: ImageSource) -> Iterator[Image.Image]:
     try:
         with contextlib.ExitStack() as stack:
             if not isinstance(source, Image.Image):
-                source = stack.enter_context(Image.open(io.BytesIO(source) if isinstance(source, bytes) else source))
+                file: Any = io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")
+                source = stack.enter_context(Image.open(stack.enter_context(file)))
             require(
                 source.width * source.height <= MAX_IMAGE_PIXELS, f"image{name} has over {MAX_IMAGE_PIXELS:,} pixels"
             )
             yield source
+    except UnidentifiedImageError as error:
+        raise UserError(f"cannot read image{name}: it is not in a format that Pillow knows") from error
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise UserError(f"cannot read image{name}: {getattr(error, 'strerror', None) or error}") from error
 

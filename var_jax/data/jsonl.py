@@ -4,16 +4,18 @@ import concurrent.futures
 import contextlib
 import dataclasses
 import functools
+import io
 import json
 import os
+import typing
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from var_jax.data.images import Size, checked_size, inside
 from var_jax.data.prompts import Processor
 from var_jax.data.record import LETTERS, Query, Record
 from var_jax.errors import UserError, located, require
+from var_jax.storage import Path, absolute
 from var_jax.trajectory.reply import Box
 from var_jax.trajectory.text import read_trace
 
@@ -24,12 +26,12 @@ _SLACK = 1.0  # Annotation tools round a box to just outside its image.
 
 
 def read_records(file: Path, processor: Processor) -> list[Record]:
-    measure = functools.cache(checked_size)
+    measure, folder = functools.cache(checked_size), absolute(file.parent)
 
     def read(numbered: tuple[int, str]) -> Record:
         name = f"{file}, line {numbered[0]}"
         with located(name):
-            return _checked(_record(numbered[1], file.absolute().parent, name), measure, processor)
+            return _checked(_record(numbered[1], folder, name), measure, processor)
 
     with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
         records = list(pool.map(read, _lines(file)))
@@ -39,7 +41,7 @@ def read_records(file: Path, processor: Processor) -> list[Record]:
 
 def _lines(file: Path) -> Iterator[tuple[int, str]]:
     try:
-        with file.open(encoding="utf-8-sig") as stream:
+        with io.TextIOWrapper(typing.cast(typing.BinaryIO, file.open("rb")), encoding="utf-8-sig") as stream:
             for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE_CHARACTERS), ""), start=1):
                 limit = f"{file}, line {number}: a record must stay under {MAX_LINE_CHARACTERS:,} characters"
                 require(len(line) < MAX_LINE_CHARACTERS, limit)
@@ -67,7 +69,9 @@ def _record(line: str, folder: Path, name: str) -> Record:
     require(all(isinstance(path, str) for path in paths), "`images` must be a list of paths")
     options = tuple(_text(option, "options") for option in _listed(fields, "options"))
     require(len(options) <= len(LETTERS), f"{len(options)} options exceed the limit of {len(LETTERS)}")
-    query = Query(_text(fields.get("question"), "question"), tuple(folder / path for path in paths), options, name)
+    query = Query(
+        _text(fields.get("question"), "question"), tuple(folder / Path(path) for path in paths), options, name
+    )
     boxes = None if fields.get("boxes") is None else _boxes(_listed(fields, "boxes"))
     trace = _text(fields["trace"], "trace") if fields.get("trace") else None
     extras = {key: value for key, value in row.items() if key not in known}

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 import grain
 
+from var_jax import hosts
+
 Example = TypeVar("Example")
 Batch = TypeVar("Batch")
 
@@ -18,9 +20,15 @@ def epochs(source: Any, seed: int) -> grain.MapDataset[Any]:
 
 
 def batches(
-    examples: grain.MapDataset[Example], combine: Callable[[list[Example]], Batch], *, batch_size: int, steps: int
+    examples: grain.MapDataset[Example], combine: Callable[[list[Example]], Batch], *, batch_size: int, steps: range
 ) -> grain.IterDataset[Batch]:
-    """Up to `steps` batches. If the examples run out, the last is short."""
-    grouped = examples[: steps * batch_size].batch(batch_size, batch_fn=list).map(combine)
+    """This host's share of each step's batch. No other example is read. If they run out, the last batch is short."""
+    share = hosts.share(batch_size)
+
+    def batch(step: int) -> Batch:
+        places: list[Any] = [step * batch_size + place for place in share]
+        return combine([examples[place] for place in places if place < len(examples)])
+
+    grouped = grain.MapDataset.source(steps).map(batch)
     threads = min(max((os.cpu_count() or 1) - 1, 1), MAX_THREADS)
     return grouped.to_iter_dataset(grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + 1))

@@ -1,11 +1,13 @@
 """Replies to queries. Labels are not among this module's inputs."""
 
 import dataclasses
-import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 import grain
+import jax
 
+from var_jax import hosts
 from var_jax.data.pipeline import batches
 from var_jax.data.prompts import brief
 from var_jax.data.record import Query
@@ -18,9 +20,16 @@ from var_jax.trajectory.reply import Reply
 REFILLS = 8  # Each row's share of the queries that are held in memory at once.
 
 
-def predict(policy: Policy, queries: Sequence[Query], settings: SearchSettings, seed: int) -> Iterator[Reply]:
-    """A reply to each query, in order. In plain mode the question also asks for the bare answer."""
-    searcher = Searcher(policy, dataclasses.replace(settings, rows=min(settings.rows, bucket(len(queries)))))
+def evaluation_search(settings: SearchSettings, queries: int) -> SearchSettings:
+    """For a host that has so many queries."""
+    return dataclasses.replace(settings, rows=min(settings.rows, bucket(queries)))
+
+
+def predict(
+    policy: Policy, queries: Sequence[Query], settings: SearchSettings, seed: int
+) -> Iterator[tuple[int, Reply]]:
+    """This host's replies, each with its query's index. In plain mode the question also asks for the bare answer."""
+    searcher = Searcher(policy, evaluation_search(settings, len(hosts.share(len(queries)))))
 
     def request(index: int, query: Query) -> Request:
         if settings.plain:
@@ -28,5 +37,7 @@ def predict(policy: Policy, queries: Sequence[Query], settings: SearchSettings, 
         return Request(searcher.processor.prompt(query), (seed, index))
 
     examples = grain.MapDataset.source(queries).map_with_index(request)
-    for requests in batches(examples, list, batch_size=REFILLS * settings.rows, steps=len(queries)):
-        yield from itertools.chain(*searcher.search(requests))
+    size = REFILLS * settings.rows * jax.process_count()
+    for requests in batches(examples, list, batch_size=size, steps=range(math.ceil(len(queries) / size))):
+        for asked, (reply,) in zip(requests, searcher.search(requests), strict=True):
+            yield asked.seed[-1], reply

@@ -1,36 +1,63 @@
 """The three attentions that the model needs, each on the fastest route that the device has."""
 
+import importlib
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import einops
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int
+from jax.sharding import PartitionSpec
+from jaxtyping import Array, Float, Int
 
 from var_jax.kernels import cudnn, plain
 from var_jax.kernels.plain import Keys, LogSumExp, Queries
+from var_jax.sharding import spec
 
 
 class KeyValues(NamedTuple):
-    keys: Keys
-    values: Keys
+    """As a cache holds them. The heads lie side by side, which is how a TPU's tiles want them."""
+
+    keys: Float[Array, "batch keys kv_width"]
+    values: Float[Array, "batch keys kv_width"]
+
+    @classmethod
+    def of(cls, k: Keys, v: Keys) -> "KeyValues":
+        return cls(*(einops.rearrange(x, "b t k e -> b t (k e)") for x in (k, v)))
+
+    def by_head(self, head_dim: int) -> tuple[Keys, Keys]:
+        k, v = (einops.rearrange(x, "b t (k e) -> b t k e", e=head_dim) for x in self)
+        return k, v
 
 
 def _route(q: Queries) -> ModuleType:
+    # The mesh names the device, so that a program for a TPU can be lowered anywhere.
+    device = jax.sharding.get_abstract_mesh().abstract_device
+    if device is not None and device.device_kind.startswith("TPU") and q.shape[-1] % 128 == 0:
+        return importlib.import_module("var_jax.kernels.tpu")  # Pallas is slow to import.
     return cudnn if cudnn.supports(q) else plain
+
+
+def _attend(kernel: str, q: Queries, k: Keys, v: Keys, structure: Int[Array, "batch ..."]) -> Any:
+    """Each device attends for its own rows and heads, so no kernel has to know of the mesh."""
+    attend, mesh = getattr(_route(q), kernel), jax.sharding.get_abstract_mesh()
+    if mesh.empty:
+        return attend(q, k, v, structure)
+    cut = spec(mesh, ("batch", None, "heads"), k.shape)
+    cuts = (cut, cut, cut, PartitionSpec(cut[0]))
+    return jax.shard_map(attend, in_specs=cuts, out_specs=cut, check_vma=False)(q, k, v, structure)
 
 
 @jax.named_scope("tree_attention")
 def tree_attention(q: Queries, k: Keys, v: Keys, end: Int[Array, "batch keys"]) -> Queries:
     """Token i sees token j when `j <= i < end[j]`: itself and its ancestors."""
-    return _route(q).tree_attention(q, k, v, end)
+    return _attend("tree_attention", q, k, v, end)
 
 
 @jax.named_scope("prefix_attention")
 def prefix_attention(q: Queries, k: Keys, v: Keys, lengths: Int[Array, " batch"]) -> Queries:
     """Every query sees the first `lengths` keys."""
-    return _route(q).prefix_attention(q, k, v, lengths)
+    return _attend("prefix_attention", q, k, v, lengths)
 
 
 @jax.named_scope("cached_attention")
@@ -49,16 +76,16 @@ def cached_attention(
     parts = [_shared(q, prompts, prompt_lengths), _shared(q, paths, path_lengths)]
     if leaf is not None:
         index = jnp.arange(q.shape[1])[None]
-        parts.append(plain.attention(q, *leaf, index, jnp.full_like(index, q.shape[1])))
+        parts.append(plain.attention(q, *leaf.by_head(q.shape[-1]), index, jnp.full_like(index, q.shape[1])))
     outs, lses = map(jnp.stack, zip(*parts, strict=True))
     return (jax.nn.softmax(lses, axis=0)[..., None] * outs).sum(0).astype(q.dtype)
 
 
 def _shared(q: Queries, stored: KeyValues, lengths: Int[Array, " stored"]) -> tuple[Queries, LogSumExp]:
     """All rows and heads that read the same keys become one sequence of queries, so the keys are read once."""
-    count, _, kv_heads, _ = stored.keys.shape
-    sizes = {"p": count, "r": q.shape[0] // count, "t": q.shape[1], "k": kv_heads}
+    k, v = stored.by_head(q.shape[-1])
+    sizes = {"p": len(k), "r": len(q) // len(k), "t": q.shape[1], "k": k.shape[2]}
     folded = einops.rearrange(q, "(p r) t (k g) e -> p (r t g) k e", **sizes)
-    parts = _route(q).partial_attention(folded, *stored, lengths)
+    parts = _attend("partial_attention", folded, k, v, lengths)
     out, lse = (einops.rearrange(x, "p (r t g) k ... -> (p r) t (k g) ...", **sizes) for x in parts)
     return out, lse

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from var_jax.kernels.plain import MASKED
+from var_jax.sharding import constrain
 from var_jax.trajectory.kinds import token_mask
 
 # Logits held at a time for each row. An accelerator wants large products; a CPU pays for every fresh page.
@@ -23,6 +24,7 @@ def masked_log_softmax(
 ) -> Float[Array, "*batch vocab"]:
     """The policy's distribution. The sampler and the trainer both call this."""
     logits = jnp.einsum("...d,vd->...v", hidden, head, preferred_element_type=jnp.float32)
+    logits = constrain(logits, ("batch", *[None] * (logits.ndim - 2), "vocab"))
     return jax.nn.log_softmax(jnp.where(token_mask(allowed, kinds), logits / temperature, MASKED))
 
 

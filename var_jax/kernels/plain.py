@@ -1,4 +1,4 @@
-"""Attention in plain XLA: the route on a CPU or TPU, and the reference for the fused ones."""
+"""Attention in plain XLA: the route on a CPU, and the reference for the fused ones."""
 
 import einops
 import jax

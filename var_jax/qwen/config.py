@@ -32,6 +32,19 @@ class VisionConfig:
 
 
 @dataclasses.dataclass(frozen=True)
+class Adapters:
+    """What LoRA adds to a model."""
+
+    rank: int
+    alpha: float
+    tags: tuple[int, ...]  # The rows of the embedding and the head that train.
+
+    @property
+    def scale(self) -> float:
+        return self.alpha / self.rank
+
+
+@dataclasses.dataclass(frozen=True)
 class QwenConfig:
     num_hidden_layers: int
     hidden_size: int
@@ -44,6 +57,7 @@ class QwenConfig:
     rope_theta: float = 1e6
     mrope_section: tuple[int, ...] = (16, 24, 24)
     vision: VisionConfig = dataclasses.field(default_factory=VisionConfig)
+    adapters: Adapters | None = None
 
     @property
     def head_dim(self) -> int:
@@ -75,17 +89,18 @@ def from_json(model: dict[str, Any], preprocessor: dict[str, Any]) -> QwenConfig
     require(scaling in ("default", "mrope"), f"rotary scaling '{scaling}' is not supported")
     require(not text.get("use_sliding_window"), "sliding-window attention in the decoder is not supported")
     vision = VisionConfig(**_fields(VisionConfig, preprocessor | model.get("vision_config", {})))
+    adapters = {"adapters": Adapters(**_fields(Adapters, model["adapters"]))} if "adapters" in model else {}
     try:
-        config = QwenConfig(**_fields(QwenConfig, text | rope), vision=vision)
+        config = QwenConfig(**_fields(QwenConfig, text | rope) | adapters, vision=vision)
     except TypeError as error:
         raise UserError(f"config.json is incomplete: {error}") from error
     require(2 * sum(config.mrope_section) == config.head_dim, "mrope_section must add up to half the head size")
     return config
 
 
-def to_json(config: QwenConfig, token_ids: dict[str, int]) -> dict[str, Any]:
+def to_json(config: QwenConfig, others: dict[str, Any]) -> dict[str, Any]:
     """A `config.json` in the flat layout of the original release."""
-    text = dataclasses.asdict(config)
+    text = {name: value for name, value in dataclasses.asdict(config).items() if value is not None}
     vision = {name: value for name, value in text.pop("vision").items() if not name.startswith("image_")}
     return {
         "architectures": ["Qwen2_5_VLForConditionalGeneration"],
@@ -93,5 +108,5 @@ def to_json(config: QwenConfig, token_ids: dict[str, int]) -> dict[str, Any]:
         "rope_scaling": {"type": "mrope", "mrope_section": text.pop("mrope_section")},
         "vision_config": vision | {"out_hidden_size": config.hidden_size},
         **text,
-        **token_ids,
+        **others,
     }

@@ -11,7 +11,17 @@ from jaxtyping import Array, Float, Int
 
 from var_jax.kernels.plain import Keys, Queries
 from var_jax.qwen.config import QwenConfig
-from var_jax.qwen.layers import GatedMLP, Linear, RMSNorm, Rotation, parameter, rotary_frequencies, rotate, rotation
+from var_jax.qwen.layers import (
+    GatedMLP,
+    Linear,
+    RMSNorm,
+    Rotation,
+    Vocabulary,
+    rematerialised,
+    rotary_frequencies,
+    rotate,
+    rotation,
+)
 from var_jax.sharding import constrain
 
 Hidden = Float[Array, "batch tokens width"]
@@ -22,10 +32,10 @@ Attend = Callable[[Queries, Keys, Keys, Any], tuple[Queries, Any]]
 class Attention(nnx.Module):
     def __init__(self, config: QwenConfig):
         width, shared = config.hidden_size, config.num_key_value_heads * config.head_dim
-        self.q_proj = Linear(width, width, ("embed", "heads"), bias=True)
-        self.k_proj = Linear(width, shared, ("embed", "heads"), bias=True)
-        self.v_proj = Linear(width, shared, ("embed", "heads"), bias=True)
-        self.o_proj = Linear(width, width, ("heads", "embed"))
+        self.q_proj = Linear(width, width, ("embed", "heads"), bias=True, adapters=config.adapters)
+        self.k_proj = Linear(width, shared, ("embed", "heads"), bias=True, adapters=config.adapters)
+        self.v_proj = Linear(width, shared, ("embed", "heads"), bias=True, adapters=config.adapters)
+        self.o_proj = Linear(width, width, ("heads", "embed"), adapters=config.adapters)
         self.head_dim = config.head_dim
 
     def __call__(self, x: Hidden, by: Rotation, memory: Any, attend: Attend) -> tuple[Hidden, Any]:
@@ -42,7 +52,7 @@ class DecoderLayer(nnx.Module):
         self.input_layernorm = RMSNorm(config.hidden_size, config.rms_norm_eps)
         self.self_attn = Attention(config)
         self.post_attention_layernorm = RMSNorm(config.hidden_size, config.rms_norm_eps)
-        self.mlp = GatedMLP(config.hidden_size, config.intermediate_size)
+        self.mlp = GatedMLP(config.hidden_size, config.intermediate_size, adapters=config.adapters)
 
     def __call__(self, x: Hidden, by: Rotation, memory: Any, attend: Attend) -> tuple[Hidden, Any]:
         attended, memory = self.self_attn(self.input_layernorm(x), by, memory, attend)
@@ -52,14 +62,11 @@ class DecoderLayer(nnx.Module):
 
 class Decoder(nnx.Module):
     def __init__(self, config: QwenConfig):
-        self.embed_tokens = nnx.Dict(weight=parameter((config.vocab_size, config.hidden_size), ("vocab", "embed")))
+        self.embed_tokens = Vocabulary(config.vocab_size, config.hidden_size, config.adapters)
         # Unrolled rather than scanned: a scan over a stacked cache copies it for every token.
         self.layers = nnx.List([DecoderLayer(config) for _ in range(config.num_hidden_layers)])
         self.norm = RMSNorm(config.hidden_size, config.rms_norm_eps)
         self.config = config
-
-    def embed(self, tokens: Int[Array, "batch tokens"]) -> Hidden:
-        return self.embed_tokens.weight[...][tokens]
 
     @jax.named_scope("decoder")
     def __call__(
@@ -69,7 +76,7 @@ class Decoder(nnx.Module):
         attend: Attend,
         memories: Sequence[Any] | None = None,
         *,
-        remat: bool = False,
+        remat: str | None = None,
     ) -> tuple[Hidden, list[Any]]:
         # M-RoPE: each frequency turns with one of the three position axes.
         axis_of_frequency = np.repeat(np.arange(3), self.config.mrope_section)
@@ -79,8 +86,8 @@ class Decoder(nnx.Module):
         def run(layer: DecoderLayer, x: Hidden, memory: Any) -> tuple[Hidden, Any]:
             return layer(x, by, memory, attend)
 
-        traced_once = jax.jit(jax.checkpoint(run) if remat else run)
-        remembered = []
+        traced_once = jax.jit(rematerialised(run, remat))
+        x, remembered = constrain(x, ("batch",)), []
         for layer, memory in zip(self.layers, memories or [None] * len(self.layers), strict=True):
             x, memory = traced_once(layer, x, memory)
             remembered.append(memory)

@@ -4,11 +4,15 @@ Parameters have the names and layouts of the published checkpoints, so nothing i
 A new module holds only shapes and logical axes; `model.bind` gives it its arrays.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
+from var_jax.qwen.config import Adapters
 from var_jax.sharding import Axes
 
 
@@ -16,15 +20,58 @@ def parameter(shape: tuple[int, ...], axes: Axes) -> nnx.Param:
     return nnx.Param(jax.ShapeDtypeStruct(shape, jnp.float32), axes=axes)
 
 
+# What a block keeps for the backward pass, besides its input. The rest is computed again.
+REMAT_POLICIES = {
+    "nothing": jax.checkpoint_policies.nothing_saveable,
+    "matmuls": jax.checkpoint_policies.dots_with_no_batch_dims_saveable,
+}
+
+
+def rematerialised(block: Callable[..., Any], policy: str | None) -> Callable[..., Any]:
+    return jax.checkpoint(block, policy=REMAT_POLICIES[policy]) if policy else block
+
+
+def _project(x: Float[Array, "*batch inputs"], weight: nnx.Param) -> Float[Array, "*batch outputs"]:
+    return jnp.einsum("...i,oi->...o", x, weight[...])
+
+
 class Linear(nnx.Module):
-    def __init__(self, inputs: int, outputs: int, axes: Axes, *, bias: bool = False):
+    def __init__(self, inputs: int, outputs: int, axes: Axes, *, bias: bool = False, adapters: Adapters | None = None):
         """`axes` names the input's logical axis, then the output's."""
         self.weight = parameter((outputs, inputs), axes[::-1])
         self.bias = parameter((outputs,), (None,)) if bias else None
+        self.adapters = adapters
+        if adapters is not None:
+            self.lora_A = parameter((adapters.rank, inputs), (None, axes[0]))
+            self.lora_B = parameter((outputs, adapters.rank), (axes[1], None))
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        y = jnp.einsum("...i,oi->...o", x, self.weight[...])
+        y = _project(x, self.weight)
+        if self.adapters is not None:
+            y += _project(self.adapters.scale * _project(x, self.lora_A), self.lora_B)
         return y if self.bias is None else y + jnp.broadcast_to(self.bias[...], y.shape)
+
+
+class Vocabulary(nnx.Module):
+    """The embedding or the head: a row for each token. Under LoRA the tags' rows are a parameter of their own."""
+
+    def __init__(self, tokens: int, width: int, adapters: Adapters | None):
+        self.weight = parameter((tokens, width), ("vocab", "embed"))
+        self.tags = adapters.tags if adapters else ()
+        if self.tags:
+            self.tag_rows = parameter((len(self.tags), width), (None, "embed"))
+
+    @property
+    def rows(self) -> Float[Array, "vocab width"]:
+        return self.weight[...].at[jnp.array(self.tags)].set(self.tag_rows[...]) if self.tags else self.weight[...]
+
+    def __call__(self, tokens: Int[Array, "*batch"]) -> Float[Array, "*batch width"]:
+        found = self.weight[...][tokens]
+        if not self.tags:
+            return found
+        # Not through `rows`, whose gradient would be as large as the vocabulary.
+        is_tag = tokens[..., None] == jnp.broadcast_to(jnp.array(self.tags), (*tokens.shape, len(self.tags)))
+        return jnp.where(is_tag.any(-1, keepdims=True), is_tag.astype(found.dtype) @ self.tag_rows[...], found)
 
 
 class RMSNorm(nnx.Module):
@@ -39,10 +86,10 @@ class RMSNorm(nnx.Module):
 
 
 class GatedMLP(nnx.Module):
-    def __init__(self, width: int, hidden: int, *, bias: bool = False):
-        self.gate_proj = Linear(width, hidden, ("embed", "mlp"), bias=bias)
-        self.up_proj = Linear(width, hidden, ("embed", "mlp"), bias=bias)
-        self.down_proj = Linear(hidden, width, ("mlp", "embed"), bias=bias)
+    def __init__(self, width: int, hidden: int, *, bias: bool = False, adapters: Adapters | None = None):
+        self.gate_proj = Linear(width, hidden, ("embed", "mlp"), bias=bias, adapters=adapters)
+        self.up_proj = Linear(width, hidden, ("embed", "mlp"), bias=bias, adapters=adapters)
+        self.down_proj = Linear(hidden, width, ("mlp", "embed"), bias=bias, adapters=adapters)
 
     @jax.named_scope("mlp")
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:

@@ -9,14 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jax.sharding import Mesh, NamedSharding
+from jax.sharding import AbstractMesh, Mesh, NamedSharding
 from jaxtyping import Array, DTypeLike, Float, Int
 
 from var_jax.kernels.attention import KeyValues, tree_attention
 from var_jax.kernels.plain import Keys, Queries
 from var_jax.qwen.config import QwenConfig
 from var_jax.qwen.decoder import Decoder, Hidden
-from var_jax.qwen.layers import Linear
+from var_jax.qwen.layers import Vocabulary
 from var_jax.qwen.vision import VisionTower, Windows
 from var_jax.sharding import sharding
 
@@ -39,13 +39,13 @@ class QwenVL(nnx.Module):
         self.visual = VisionTower(config.vision, config.hidden_size)
         self.model = Decoder(config)
         tied = config.tie_word_embeddings
-        self.lm_head = None if tied else Linear(config.hidden_size, config.vocab_size, ("embed", "vocab"))
+        self.lm_head = None if tied else Vocabulary(config.vocab_size, config.hidden_size, config.adapters)
 
     @property
     def head(self) -> Float[Array, "vocab width"]:
-        return (self.model.embed_tokens if self.lm_head is None else self.lm_head).weight[...]
+        return (self.model.embed_tokens if self.lm_head is None else self.lm_head).rows
 
-    def see(self, inputs: Inputs, *, remat: bool = False) -> Hidden | None:
+    def see(self, inputs: Inputs, *, remat: str | None = None) -> Hidden | None:
         """Each token's image feature, which means something where `inputs.cell` does."""
         if inputs.windows is None:
             return None
@@ -53,19 +53,30 @@ class QwenVL(nnx.Module):
         features = einops.rearrange(self.visual(images, remat=remat), "(b i) c d -> b (i c) d", b=len(inputs.tokens))
         return jax.vmap(lambda row, cells: row[cells])(features, inputs.cell)
 
-    def read(self, inputs: Inputs, features: Hidden | None, *, remat: bool = False) -> tuple[Hidden, list[KeyValues]]:
+    def read(
+        self, inputs: Inputs, features: Hidden | None, *, remat: str | None = None
+    ) -> tuple[Hidden, list[KeyValues]]:
         """Each token's final hidden state, and each layer's keys and values."""
 
         def attend(q: Queries, k: Keys, v: Keys, _: None) -> tuple[Queries, KeyValues]:
-            return tree_attention(q, k, v, inputs.end), KeyValues(k, v)
+            return tree_attention(q, k, v, inputs.end), KeyValues.of(k, v)
 
-        x = self.model.embed(inputs.tokens)
+        x = self.model.embed_tokens(inputs.tokens)
         if features is not None:
             x = jnp.where(inputs.cell[..., None] >= 0, features, x)
         return self.model(x, inputs.positions, attend, remat=remat)
 
     def __call__(self, inputs: Inputs) -> tuple[Hidden, list[KeyValues]]:
         return self.read(inputs, self.see(inputs))
+
+
+def is_adapter(name: str) -> bool:
+    return name.endswith(("lora_A", "lora_B", "tag_rows"))
+
+
+def beside(name: str, parameter: str) -> str:
+    """The name of another parameter of the same layer."""
+    return f"{name.rpartition('.')[0]}.{parameter}"
 
 
 def _name(path: tuple[object, ...]) -> str:
@@ -89,7 +100,7 @@ def shapes(config: QwenConfig) -> dict[str, tuple[int, ...]]:
     return {_name(path): parameter.get_value().shape for path, parameter in _skeleton(config)[1]}
 
 
-def shardings(config: QwenConfig, mesh: Mesh) -> dict[str, NamedSharding]:
+def shardings(config: QwenConfig, mesh: Mesh | AbstractMesh) -> dict[str, NamedSharding]:
     _, parameters = _skeleton(config)
     return {_name(path): sharding(mesh, leaf.axes, leaf.get_value().shape) for path, leaf in parameters}
 

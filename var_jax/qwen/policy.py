@@ -1,6 +1,8 @@
 """A policy: an architecture and its weights on a mesh, with the tokenizer and limits that go with them."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +12,9 @@ from jaxtyping import Array, Float, Int
 
 from var_jax.errors import require
 from var_jax.qwen.config import QwenConfig
-from var_jax.qwen.model import EMBEDDING, HEAD, Weights, shardings
+from var_jax.qwen.model import EMBEDDING, HEAD, Weights, cast, shardings
 from var_jax.qwen.tokenizer import Tokenizer
-from var_jax.sharding import sharding
+from var_jax.sharding import decoding_mesh, sharding
 from var_jax.trajectory.kinds import TAGS, Kind
 
 ROW_MULTIPLE = 128  # A vocabulary with no spare rows grows to a multiple of this.
@@ -51,6 +53,30 @@ class Policy:
         return jax.device_put(
             np.pad(self.tokenizer.kinds, (0, spare), constant_values=Kind.BANNED), sharding(self.mesh)
         )
+
+
+def for_decoding(policy: Policy) -> Policy:
+    """The policy in its compute dtype, whole on each host. A weight that is so already is not copied."""
+    mesh = decoding_mesh(policy.mesh)
+    spread, local = (shardings(policy.config, m) for m in (decoding_mesh(policy.mesh, local=False), mesh))
+    stale = {
+        name: weight
+        for name, weight in policy.weights.items()
+        if weight.dtype != policy.dtype or not weight.sharding.is_equivalent_to(spread[name], weight.ndim)
+    }
+    copies = _copier(policy.dtype, tuple((name, spread[name]) for name in stale))(stale) if stale else {}
+
+    def on_this_host(name: str, weight: Array) -> Array:
+        pieces = [shard.data for shard in weight.addressable_shards]
+        return jax.make_array_from_single_device_arrays(weight.shape, local[name], pieces)
+
+    weights = {name: on_this_host(name, weight) for name, weight in (policy.weights | copies).items()}
+    return dataclasses.replace(policy, weights=weights, mesh=mesh)
+
+
+@functools.cache
+def _copier(dtype: jnp.dtype, placements: tuple[tuple[str, jax.NamedSharding], ...]) -> Callable[[Weights], Weights]:
+    return jax.jit(functools.partial(cast, dtype=dtype), out_shardings=dict(placements))
 
 
 def with_tags(policy: Policy) -> Policy:

@@ -44,6 +44,10 @@ class Tokenizer:
     def has_tags(self) -> bool:
         return all(tag in self.added for tag in TAGS.values())
 
+    @property
+    def tag_ids(self) -> tuple[int, ...]:
+        return tuple(self.ids[kind] for kind in TAGS) if self.has_tags else ()
+
     def with_tags(self) -> "Tokenizer":
         pretrained = copy.deepcopy(self.pretrained)
         pretrained.add_tokens([tokenizers.AddedToken(tag, normalized=False) for tag in TAGS.values()])

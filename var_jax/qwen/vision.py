@@ -14,7 +14,18 @@ from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from var_jax.kernels.attention import prefix_attention
 from var_jax.qwen.config import VisionConfig
-from var_jax.qwen.layers import GatedMLP, Linear, RMSNorm, Rotation, parameter, rotary_frequencies, rotate, rotation
+from var_jax.qwen.layers import (
+    GatedMLP,
+    Linear,
+    RMSNorm,
+    Rotation,
+    parameter,
+    rematerialised,
+    rotary_frequencies,
+    rotate,
+    rotation,
+)
+from var_jax.sharding import constrain
 
 ROTARY_BASE = 10_000.0
 
@@ -67,7 +78,7 @@ class VisionBlock(nnx.Module):
         self.mlp = GatedMLP(config.hidden_size, config.intermediate_size, bias=True)
 
     def __call__(self, x: Patches, by: Rotation, real: Bool[Array, "images windows patches"]) -> Patches:
-        x = x + self.attn(self.norm1(x), by, real)
+        x = constrain(x + self.attn(self.norm1(x), by, real), ("batch",))
         return x + self.mlp(self.norm2(x))
 
 
@@ -95,12 +106,12 @@ class VisionTower(nnx.Module):
         self.head_dim = config.hidden_size // config.num_heads
 
     @jax.named_scope("vision")
-    def __call__(self, windows: Windows, *, remat: bool = False) -> Float[Array, "images cells outputs"]:
+    def __call__(self, windows: Windows, *, remat: str | None = None) -> Float[Array, "images cells outputs"]:
         """One feature for each cell, window by window."""
         quarter = self.head_dim // 4
         frequencies = jnp.tile(rotary_frequencies(quarter, ROTARY_BASE), 2)
         by = rotation(jnp.repeat(windows.places, quarter, axis=-1), frequencies)
-        run = jax.checkpoint(VisionBlock.__call__) if remat else VisionBlock.__call__
+        run = rematerialised(VisionBlock.__call__, remat)
         x = self.patch_embed(windows.pixels)
         for block in self.blocks:
             x = run(block, x, by, windows.places[..., 0] >= 0)

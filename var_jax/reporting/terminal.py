@@ -11,6 +11,11 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
+def table(cells: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
+
+
 def results_table(results: Mapping[str, Any]) -> str:
     """A row for each model in `results.json`."""
     rows = {name: row for name, row in results.items() if isinstance(row, dict)}
@@ -23,8 +28,7 @@ def results_table(results: Mapping[str, Any]) -> str:
     for name, row in rows.items():
         overall = [str(row["items"]), estimate(row, "accuracy"), estimate(row, "iou"), f"{row['tokens']:.0f}"]
         cells.append([_NAMES.get(name, name), *overall, *(f"{row['suites'][s]['accuracy']:.3f}" for s in suites)])
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
+    return table(cells)
 
 
 def outline(tree: Sequence[Mapping[str, Any]]) -> str:

@@ -36,8 +36,9 @@ def empty_cache(
     config: QwenConfig, mesh: Mesh, dtype: jnp.dtype, *, slots: int, prompt_tokens: int, rows: int, path_tokens: int
 ) -> tuple[Prompts, Paths]:
     def layers(count: int, tokens: int) -> list[KeyValues]:
-        shape = (count, tokens, config.num_key_value_heads, config.head_dim)
-        zeros = functools.partial(jnp.zeros, shape, dtype, device=sharding(mesh, ("batch", None, "heads"), shape))
+        placement = sharding(mesh, ("batch", None, "heads"), (count, tokens, config.num_key_value_heads))
+        shape = (count, tokens, config.num_key_value_heads * config.head_dim)
+        zeros = functools.partial(jnp.zeros, shape, dtype, device=placement)
         return [KeyValues(zeros(), zeros()) for _ in range(config.num_hidden_layers)]
 
     per_slot = functools.partial(jnp.zeros, slots, jnp.int32, device=sharding(mesh, ("batch",), (slots,)))
@@ -70,7 +71,9 @@ def _continue(
     """Runs `tokens` from entry `lengths` of each row's path."""
     first = jnp.repeat(prompts.positions, len(tokens) // len(prompts.positions)) + lengths
     positions = jnp.stack([first[:, None] + jnp.arange(tokens.shape[1])[None]] * 3, axis=-1)
-    return model.model(model.model.embed(tokens), positions, attend, list(zip(prompts.layers, paths, strict=True)))
+    return model.model(
+        model.model.embed_tokens(tokens), positions, attend, list(zip(prompts.layers, paths, strict=True))
+    )
 
 
 @functools.partial(jax.jit, static_argnames="config", donate_argnames="paths")
@@ -84,19 +87,18 @@ def decode(
     kinds: Int[Array, " vocab"],
 ) -> tuple[Rows, Paths]:
     model = bind(config, weights)
+    head = model.head  # Under LoRA this is a copy, which must not be made again for each token.
 
     def next_token(paths: Paths, rows: Rows, allowed: Array, temperature: Array) -> tuple[Array, Paths]:
         def attend(q: Queries, k: Keys, v: Keys, memory: tuple[KeyValues, KeyValues]) -> tuple[Queries, KeyValues]:
             prompt, path = memory
-            slot = jnp.arange(len(q)), rows.length
-            path = KeyValues(
-                path.keys.at[slot].set(k[:, 0], mode="drop"), path.values.at[slot].set(v[:, 0], mode="drop")
-            )
+            write = jax.vmap(lambda entries, new, at: entries.at[at].set(new[0], mode="drop"))
+            path = jax.tree.map(lambda entries, new: write(entries, new, rows.length), path, KeyValues.of(k, v))
             lengths = jnp.minimum(rows.length + 1, path.keys.shape[1])  # An ended row may have filled its cache.
             return cached_attention(q, prompt, prompts.lengths, path, lengths), path
 
         hidden, paths = _continue(model, prompts, paths, rows.token[:, None], rows.length, attend)
-        return masked_log_softmax(hidden[:, 0], model.head, kinds, allowed, temperature), paths
+        return masked_log_softmax(hidden[:, 0], head, kinds, allowed, temperature), paths
 
     return decode_slice(next_token, paths, rows, rules, kinds)
 
@@ -115,7 +117,7 @@ def probe(
     model = bind(config, weights)
 
     def attend(q: Queries, k: Keys, v: Keys, memory: tuple[KeyValues, KeyValues]) -> tuple[Queries, None]:
-        return cached_attention(q, memory[0], prompts.lengths, memory[1], lengths, leaf=KeyValues(k, v)), None
+        return cached_attention(q, memory[0], prompts.lengths, memory[1], lengths, leaf=KeyValues.of(k, v)), None
 
     hidden, _ = _continue(model, prompts, paths, tokens, lengths, attend)
     return jax.nn.softmax(

@@ -1,6 +1,5 @@
 """Runs searches to their end: refill the rows, decode a slice, validate what closed, collect what finished."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -11,8 +10,7 @@ from var_jax.data.prompts import Processor, Prompt
 from var_jax.data.record import Record
 from var_jax.errors import require
 from var_jax.qwen.inputs import bucket
-from var_jax.qwen.model import cast
-from var_jax.qwen.policy import Policy
+from var_jax.qwen.policy import Policy, for_decoding
 from var_jax.search import rows as search_rows
 from var_jax.search.engine import Engine
 from var_jax.search.kernel import Rules
@@ -20,7 +18,8 @@ from var_jax.search.rows import Rows
 from var_jax.search.scheduler import Job, Scheduler
 from var_jax.search.settings import SearchSettings
 from var_jax.search.transcript import Transcript
-from var_jax.search.validators import VALIDATORS, Check, Tools
+from var_jax.search.validators import Check, Tools, in_order
+from var_jax.sharding import ways
 from var_jax.trajectory import grammar
 from var_jax.trajectory.reply import Rejection, Reply, ancestry
 
@@ -39,15 +38,26 @@ class _Running(NamedTuple):
     transcript: Transcript
 
 
+def cache_shape(settings: SearchSettings, samples: int, replicas: int) -> tuple[int, int, int]:
+    """Stored prompts, as many for each replica of the model; the rows under each; and the tokens that a row holds."""
+    rows_per_slot = min(settings.rows_per_prompt, samples, settings.rows)
+    slots = math.ceil(settings.rows // rows_per_slot / replicas) * replicas
+    return slots, rows_per_slot, bucket(settings.max_tokens, VERIFIER_TOKENS)
+
+
+def verifier_search(settings: SearchSettings) -> SearchSettings:
+    return SearchSettings(plain=True, max_tokens=VERIFIER_TOKENS, rows=math.ceil(settings.rows / 4))
+
+
 class Searcher:
-    """Searches with one set of weights."""
+    """Searches with one set of weights. All hosts make theirs together; then each searches alone."""
 
     def __init__(self, policy: Policy, settings: SearchSettings, engine: Callable[..., Engine] = Engine):
         require(
             settings.plain or policy.tokenizer.has_tags,
             "this model has not been cold-started, so it cannot search; decode it in plain mode",
         )
-        self.policy = dataclasses.replace(policy, weights=cast(policy.weights, policy.dtype))
+        self.policy = for_decoding(policy)
         self.processor, self.settings, self._engine = Processor.of(policy), settings, engine
         self._answers: dict[str, str] = {}
 
@@ -58,14 +68,13 @@ class Searcher:
     def verify(self, questions: Sequence[str]) -> list[str]:
         """Short greedy answers to text-only questions. The validator and R_sem ask the same ones, so they are kept."""
         if fresh := [question for question in dict.fromkeys(questions) if question not in self._answers]:
-            settings = SearchSettings(plain=True, max_tokens=VERIFIER_TOKENS, rows=math.ceil(self.settings.rows / 4))
-            replies = self._run([Request(self.processor.text_prompt(question)) for question in fresh], 1, settings)
+            requests = [Request(self.processor.text_prompt(question)) for question in fresh]
+            replies = self._run(requests, 1, verifier_search(self.settings))
             self._answers |= {question: reply.answer for question, (reply,) in zip(fresh, replies, strict=True)}
         return [self._answers[question] for question in questions]
 
     def _run(self, requests: Sequence[Request], samples: int, settings: SearchSettings) -> list[list[Reply]]:
-        rows_per_slot = min(settings.rows_per_prompt, samples, settings.rows)
-        slots, capacity = settings.rows // rows_per_slot, bucket(settings.max_tokens, VERIFIER_TOKENS)
+        slots, rows_per_slot, capacity = cache_shape(settings, samples, ways(self.policy.mesh, "batch"))
         longest = max((len(request.prompt.tokens) for request in requests), default=0)
         rows = search_rows.idle_rows(slots * rows_per_slot, settings.max_depth, capacity)
         engine = self._engine(
@@ -114,8 +123,8 @@ def _validate(rows: Rows, running: dict[int, _Running], settings: SearchSettings
     rows.path.pending[:] = False
 
     checks, earliest = list(numbers), dict[int, tuple[Check, Rejection]]()
-    for name in (name for name in VALIDATORS if name in settings.active_validators):
-        rejections = VALIDATORS[name](checks, tools)
+    for validator in in_order(settings.active_validators):
+        rejections = validator(checks, tools)
         earliest |= {check.row: (check, rejections[check]) for check in reversed(checks) if check in rejections}
         checks = [c for c in checks if c.row not in earliest or len(c.path) < len(earliest[c.row][0].path)]
 

@@ -1,6 +1,7 @@
 """The device's side of one batch of searches: a cache, and the calls that fill, extend and probe it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -19,7 +20,7 @@ PREFILL_TOKENS = 2048  # For each device at a time.
 
 class Engine:
     def __init__(self, policy: Policy, *, slots: int, rows: int, prompt_tokens: int, path_tokens: int):
-        """`policy.weights` are in the compute dtype."""
+        """`policy` is laid out for decoding."""
         self._policy, self._slots, self._prompt_tokens = policy, slots, bucket(prompt_tokens, SHORTEST_ROW)
         self._kinds = policy.kinds
         self._prompts, self._paths = cache.empty_cache(
@@ -32,6 +33,10 @@ class Engine:
             path_tokens=path_tokens,
         )
 
+    def _call(self, program: Callable[..., Any], *arguments: Any) -> Any:
+        with jax.set_mesh(self._policy.mesh):
+            return program(self._policy.config, self._policy.weights, self._prompts, *arguments)
+
     def store(self, prompts: Sequence[tuple[int, Prompt]]) -> None:
         """Computes each prompt into its slot."""
         policy = self._policy
@@ -42,14 +47,12 @@ class Engine:
             trees += [lay_out([], self._prompt_tokens)] * (size - len(some))
             slots = np.array([slot for slot, _ in some] + [self._slots] * (size - len(some)), np.int32)
             inputs = put(collate(trees, policy.config.vision), policy.mesh, ("batch",))
-            self._prompts = cache.prefill(policy.config, policy.weights, self._prompts, inputs, slots)
+            self._prompts = self._call(cache.prefill, inputs, slots)
 
     def decode(self, rows: Rows, rules: Rules) -> Rows:
         """One slice. The rows come back as host arrays that may be edited."""
-        policy, rows = self._policy, put(rows, self._policy.mesh, ("batch",))
-        rows, self._paths = cache.decode(
-            policy.config, policy.weights, self._prompts, self._paths, rows, rules, self._kinds
-        )
+        rows = put(rows, self._policy.mesh, ("batch",))
+        rows, self._paths = self._call(cache.decode, self._paths, rows, rules, self._kinds)
         return jax.tree.map(np.array, jax.device_get(rows))
 
     def follows(self, rows: Rows, nodes: Sequence[tuple[int, int]]) -> list[float]:
@@ -64,6 +67,6 @@ class Engine:
             # The node's last token may not be in the cache yet, so it leads the leaf.
             tokens = np.column_stack([rows.path.token[at], np.tile(np.array(question, np.int32), (len(depths), 1))])
             leaf = put((tokens, rows.path.length[at]), policy.mesh, ("batch",))
-            chances = np.asarray(cache.probe(policy.config, policy.weights, self._prompts, self._paths, *leaf, choices))
+            chances = np.asarray(self._call(cache.probe, self._paths, *leaf, choices))
             found |= {(row, depth): float(chances[row, 0]) for row, depth in waiting.items()}
         return [found[node] for node in nodes]

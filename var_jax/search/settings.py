@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from var_jax import functions
 from var_jax.errors import require
 from var_jax.search.validators import VALIDATORS
 from var_jax.trajectory.grammar import MAX_NUMBER, MIN_TOKENS
@@ -17,12 +18,12 @@ class SearchSettings:
     max_depth: int = 10  # The paper's T_max. The perception is at depth 1.
     max_tokens: int = 1024  # For the whole tree, abandoned branches included.
     temperature: float = 0.0  # At 0, first tries are greedy and retries sample at 1.
-    validators: tuple[str, ...] = ("geometric", "semantic", "coherence")
+    validators: tuple[str, ...] = ("geometric", "semantic", "coherence")  # Or FILE.py:FUNCTION.
     min_iou: float = 0.5  # The geometric validator's threshold.
     min_coherence: float = 0.2  # The coherence validator's. A probe that cannot tell says 0.5, and must pass.
 
     # These change the speed and never the trees.
-    rows: int = 128  # Searches that are decoded at once.
+    rows: int = 128  # Searches that are decoded at once, on each host.
     rows_per_prompt: int = 8  # At most so many of them share one stored prompt.
     slice_tokens: int = 32  # Decoded between two visits of the host.
 
@@ -33,7 +34,8 @@ class SearchSettings:
         require(self.temperature >= 0, "temperature must not be negative")
         for name in ("max_children", "rows", "rows_per_prompt", "slice_tokens"):
             require(getattr(self, name) >= 1, f"{name} must be at least 1")
-        require(set(self.validators) <= set(VALIDATORS), f"validators {self.validators} must be of {list(VALIDATORS)}")
+        for validator in self.validators:
+            functions.require_known(validator, VALIDATORS, "validators")
 
     @property
     def active_validators(self) -> tuple[str, ...]:

@@ -4,12 +4,15 @@
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from var_jax import functions
 from var_jax.data.images import inside
 from var_jax.data.prompts import Prompt
 from var_jax.data.record import Record
+from var_jax.errors import require
 from var_jax.rewards import geometry
 from var_jax.rewards.answers import closed_form
 from var_jax.rewards.semantic import Quiz, Verifier, quiz, sufficient
@@ -84,3 +87,25 @@ def coherence(checks: Sequence[Check], tools: Tools) -> dict[Check, Rejection]:
 
 # Cheapest first: a later validator does not see what an earlier one has rejected.
 VALIDATORS: dict[str, Validator] = {"geometric": geometric, "coherence": coherence, "semantic": semantic}
+
+
+@functools.cache
+def in_order(names: tuple[str, ...]) -> list[Validator]:
+    """The built-in validators that are named, then the user's own."""
+    built_in = [validator for name, validator in VALIDATORS.items() if name in names]
+    return built_in + [_users(name) for name in names if name not in VALIDATORS]
+
+
+def _users(reference: str) -> Validator:
+    validator = functions.load(reference)
+
+    def guarded(checks: Sequence[Check], tools: Tools) -> dict[Check, Rejection]:
+        rejections = validator(checks, tools)
+        proper = isinstance(rejections, dict) and all(isinstance(each, Rejection) for each in rejections.values())
+        require(proper, f"{reference} must return a dict with a Rejection for each check that fails")
+        for check, rejection in rejections.items():
+            is_ancestor = rejection.back_to in (None, *range(len(check.path)))
+            require(is_ancestor, f"{reference}: back_to={rejection.back_to} is not above depth {len(check.path)}")
+        return rejections
+
+    return guarded

@@ -18,20 +18,21 @@ def attempts(reply: Reply) -> list[Reply]:
     return [reply if top == surviving else reply_at(reply.vertices, leaf, Stop.TRIES) for top, leaf in leaves.items()]
 
 
-def credited(reply: Reply, advantages: ArrayLike) -> list[Span]:
+def credited(reply: Reply, advantages: ArrayLike, number: int = 0, *, averaged: bool = False) -> list[Span]:
     """The whole tree, abandoned branches included, as branches for its prompt.
 
     Every sampled token gets the advantage: the reply's one, or its attempt's if there is one for each.
-    Forced tokens get no loss.
+    Forced tokens get no loss. If `averaged`, the weights of the others add up to 1.
     """
     children: list[list[int]] = [[] for _ in reply.vertices]
     for index, vertex in enumerate(reply.vertices[1:], start=1):
         children[vertex.parent].append(index)
+    sampled = [np.array([allowed not in _FORCED for allowed in vertex.allowed]) for vertex in reply.vertices]
+    weight = 1 / max(sum(map(np.sum, sampled)), 1) if averaged else 1.0
 
     def span(index: int, advantage: float) -> Span:
         vertex = reply.vertices[index]
-        sampled = [allowed not in _FORCED for allowed in vertex.allowed]
-        targets = Targets(sampled, vertex.allowed, advantage, vertex.logprobs)
+        targets = Targets(weight * sampled[index], vertex.allowed, advantage, vertex.logprobs, number)
         return Span(vertex.tokens, targets, [span(child, advantage) for child in children[index]])
 
     return list(map(span, children[0], np.broadcast_to(advantages, len(children[0]))))

@@ -4,101 +4,113 @@ import dataclasses
 import functools
 import itertools
 import time
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from var_jax import functions, hosts
 from var_jax.data.pipeline import batches, epochs
 from var_jax.data.prompts import Prompt
 from var_jax.data.record import Record, Records
-from var_jax.errors import require
 from var_jax.qwen.policy import Policy
 from var_jax.rewards import scoring
 from var_jax.search.driver import Request, Searcher
 from var_jax.search.settings import SearchSettings
 from var_jax.training import losses, monitoring
-from var_jax.training.advantages import group_advantages
+from var_jax.training.advantages import advantages_by
 from var_jax.training.credit import attempts, credited
-from var_jax.training.logbook import Log
-from var_jax.training.optimizer import OptimizerSettings
+from var_jax.training.grpo_settings import GrpoSettings
 from var_jax.training.packing import under
-from var_jax.training.trainer import Trainer, TrainSettings
+from var_jax.training.trainer import Report, Trainer
 from var_jax.trajectory.tree import Span
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class GrpoSettings(TrainSettings):
-    data: str = ""
-    steps: int = 256
-    batch_size: int = 128
-    optimizer: OptimizerSettings = OptimizerSettings(1e-6, weight_decay=0.01)
-    group_size: int = 8
-    temperature: float = 1.0
-    clip: float = 0.2
-    kl_weight: float = 0.01  # 0 drops the reference policy and its pass.
-    rewards: Mapping[str, float] = dataclasses.field(default_factory=lambda: dict.fromkeys(scoring.REWARDS, 1.0))
-    labelled_validators: bool = False  # The paper's: they compare each perception with gold.
-    sample_every: int = 10  # Steps between logged replies and audits of R_sem.
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(self.group_size > 1, "group_size must be at least 2: an advantage compares replies")
-        require(self.temperature > 0, "temperature must be above 0, or a group's replies are all the same")
-        require(any(self.rewards.values()), "at least one reward needs a weight")
-        require(self.sample_every > 0, "sample_every must be at least 1")
-
-
 class Item(NamedTuple):
+    place: int  # In the step's batch, whichever host has it.
     record: Record
     prompt: Prompt
 
 
-def make_trainer(policy: Policy, settings: GrpoSettings) -> Trainer:
-    loss = functools.partial(losses.grpo, clip=settings.clip, kl_weight=settings.kl_weight)
-    return Trainer(policy, settings, loss, temperature=settings.temperature, reference=settings.kl_weight > 0)
+class Group(NamedTuple):
+    trees: list[Span]
+    report: Report
+
+
+def make_loss(settings: GrpoSettings) -> losses.Loss:
+    if settings.loss in losses.LOG_RATIOS:
+        clip = settings.clip, settings.clip_high or settings.clip
+        policy_loss = functools.partial(losses.surrogate, log_ratio=losses.LOG_RATIOS[settings.loss], clip=clip)
+    else:
+        policy_loss = functools.partial(losses.users, functions.load(settings.loss))
+    return functools.partial(losses.regularised, policy_loss=policy_loss, kl_weight=settings.kl_weight)
+
+
+def make_trainer(policy: Policy, settings: GrpoSettings, search: SearchSettings) -> Trainer:
+    budget = settings.batch_size // settings.minibatches * settings.group_size * search.max_tokens
+    return Trainer(
+        policy,
+        settings,
+        make_loss(settings),
+        reference=settings.kl_weight > 0,
+        temperature=settings.temperature,
+        divisor=budget if settings.average == "budget" else None,
+    )
+
+
+def rollout_search(settings: GrpoSettings, search: SearchSettings, prompts: int) -> SearchSettings:
+    """For a host that has so many prompts a step."""
+    rows = min(search.rows, max(prompts, 1) * min(settings.group_size, search.rows_per_prompt))
+    return dataclasses.replace(search, temperature=settings.temperature, rows=rows)
 
 
 def rollouts(
     searcher: Searcher, items: Sequence[Item], settings: GrpoSettings, seed: tuple[int, ...], *, verbose: bool = False
-) -> tuple[list[Span], dict[str, Any]]:
+) -> list[Group]:
     """A group of searches for each item, as token trees with their advantages."""
-    labelled, started = settings.labelled_validators, time.perf_counter()
-    requests = [Request(prompt, (*seed, i), record if labelled else None) for i, (record, prompt) in enumerate(items)]
+    labelled = settings.labelled_validators
+    requests = [Request(prompt, (*seed, place), record if labelled else None) for place, record, prompt in items]
     groups = searcher.search(requests, settings.group_size)
-    metrics = monitoring.search_statistics(groups, time.perf_counter() - started)
 
     # Labelled validators retry until a reward is met, which levels the replies. Their attempts still differ.
     tried = [[attempts(reply) if labelled else [reply] for reply in group] for group in groups]
     pairs = [[(item.record, a) for a in itertools.chain(*group)] for item, group in zip(items, tried, strict=True)]
-    rewards, terms = scoring.score(list(itertools.chain(*pairs)), settings.rewards, searcher.verify)
-    cuts = np.cumsum([len(group) for group in pairs])[:-1]
-    metrics |= monitoring.reward_statistics(rewards, terms, cuts)
+    scores = scoring.score_groups(pairs, settings.reward_weights, searcher.verify, settings.reward_functions)
+    audited = [group[0] for group in pairs] if verbose and settings.rewards["sem"] else []
+    audits = scoring.audit_semantic(audited, searcher.verify)
 
-    trees = []
-    for item, group, group_tried, group_rewards in zip(items, groups, tried, np.split(rewards, cuts), strict=True):
-        advantages = np.split(group_advantages(group_rewards), np.cumsum([len(each) for each in group_tried])[:-1])
-        branches = itertools.chain(*map(credited, group, advantages))
-        trees += under(item.prompt.spans, list(branches), settings.row_tokens)
+    def group(index: int) -> Group:
+        rewards, terms = scores[index]
+        advantages = advantages_by(settings.advantage, rewards)
+        by_reply = np.split(advantages, np.cumsum([len(each) for each in tried[index]])[:-1])
+        credit = functools.partial(credited, averaged=settings.average == "replies")
+        replies = list(map(credit, groups[index], by_reply, itertools.count()))
+        report = monitoring.group_report(groups[index], rewards, terms) | (audits[index] if audits else {})
+        if verbose and items[index].place == 0:
+            report["samples"] = monitoring.samples(pairs[index], rewards)
+        return Group(under(items[index].prompt.spans, replies, settings.row_tokens), report)
 
-    if verbose:
-        metrics["samples"] = monitoring.samples(pairs[0], rewards)
-        metrics |= scoring.audit_semantic([group[0] for group in pairs], searcher.verify) if "sem" in terms else {}
-    return trees, metrics
+    return [group(index) for index in range(len(items))]
 
 
-def run_grpo(
-    trainer: Trainer, records: Records, settings: GrpoSettings, search: SearchSettings, seed: int, log: Log
-) -> None:
-    examples = epochs(records, seed).map(lambda record: Item(record, trainer.processor.prompt(record.query)))
-    rows = min(search.rows, settings.batch_size * min(settings.group_size, search.rows_per_prompt))
-    search = dataclasses.replace(search, temperature=settings.temperature, rows=rows)
-    watch = monitoring.StuckRewards()
-    for items in batches(examples, list, batch_size=settings.batch_size, steps=settings.steps):
-        verbose = trainer.step % settings.sample_every == 0
-        # The searcher lives for this call only, so its weights and cache are freed before the update.
-        trees, metrics = rollouts(
-            Searcher(trainer.policy, search), items, settings, (seed, trainer.step), verbose=verbose
-        )
-        log(trainer.update(trainer.pack(trees)) | metrics)
-        watch.observe(metrics)
+def grpo_steps(
+    trainer: Trainer, records: Records, settings: GrpoSettings, search: SearchSettings, seed: int
+) -> Iterator[Report]:
+    def item(index: int, record: Record) -> Item:
+        return Item(index % settings.batch_size, record, trainer.processor.prompt(record.query))
+
+    examples, watch = epochs(records, seed).map_with_index(item), monitoring.StuckRewards()
+    for items in batches(examples, list, batch_size=settings.batch_size, steps=trainer.remaining):
+        started, verbose = time.perf_counter(), trainer.step % settings.sample_every == 0
+        searcher = Searcher(trainer.policy, rollout_search(settings, search, len(items)))
+        groups = rollouts(searcher, items, settings, (seed, trainer.step), verbose=verbose)
+        del searcher  # The update needs the room that its copy of the weights takes.
+        report = monitoring.mean_report(list(itertools.chain(*hosts.gather([group.report for group in groups]))))
+        decoded = report["reply_tokens"] * settings.batch_size * settings.group_size
+        report["decoded_tokens_per_second"] = decoded / (time.perf_counter() - started)
+
+        minibatches: list[list[Span]] = [[] for _ in range(settings.minibatches)]
+        for (place, *_), group in zip(items, groups, strict=True):
+            minibatches[place * settings.minibatches // settings.batch_size] += group.trees
+        watch.observe(report)
+        yield trainer.update(*list(map(trainer.pack, minibatches)) * settings.passes) | report

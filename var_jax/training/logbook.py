@@ -1,59 +1,79 @@
-"""A stage's log: `metrics.jsonl`, TensorBoard and a progress bar."""
+"""A stage's log: `metrics.jsonl`, TensorBoard and a progress bar. Only the first host writes."""
 
 import contextlib
 import json
 import math
+import pathlib
+import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import tensorboardX
 import tqdm
 
-# Takes one step's numbers, and under "samples" perhaps a list of replies.
-Log = Callable[[Mapping[str, Any]], None]
+from var_jax import hosts, storage
+from var_jax.storage import Path
 
 METRICS = "metrics.jsonl"
+FLUSH_SECONDS = 60
 _ON_THE_BAR = ("loss", "reward", "kl")
 
 
-def _forget(file: Path, stage: str) -> None:
-    """Drops what a broken run of this stage wrote, down to a half-written line."""
-    lines = file.read_text().splitlines(keepends=True) if file.exists() else []
-    draft = file.with_suffix(".partial")
-    draft.write_text("".join(line for line in lines if line.endswith("\n") and json.loads(line)["stage"] != stage))
-    draft.replace(file)
+def read_metrics(workdir: Path) -> list[dict[str, Any]]:
+    """Without the half-written line that a broken run may have left."""
+    text = (workdir / METRICS).read_text() if (workdir / METRICS).exists() else ""
+    return [json.loads(line) for line in text.split("\n")[:-1]]
 
 
-@contextlib.contextmanager
-def logbook(workdir: Path, stage: str, steps: int) -> Iterator[Log]:
-    _forget(workdir / METRICS, stage)
-    with (
-        (workdir / METRICS).open("a", buffering=1) as file,
-        tensorboardX.SummaryWriter(str(workdir / "tensorboard" / stage), purge_step=0) as board,
-        tqdm.tqdm(total=steps, desc=stage, unit="step", mininterval=1) as bar,
-    ):
-        step, clock = 0, time.perf_counter()
+class Logbook(contextlib.ExitStack):
+    def __init__(self, workdir: Path, stage: str, steps: range):
+        """Forgets what a broken run logged of these `steps`, which count from 0."""
+        super().__init__()
+        self.stage, self._workdir, self._step = stage, workdir, steps.start
+        self._clock = self._flushed = time.perf_counter()
+        if not hosts.is_first():
+            return
+        # A bucket's files cannot be appended to, so they are written here and sent whole.
+        remote = storage.is_remote(workdir)
+        self._local = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()) if remote else workdir)
+        kept = [line for line in read_metrics(workdir) if line["stage"] != stage or line["step"] <= steps.start]
+        with storage.atomically(Path(self._local) / METRICS) as draft:
+            draft.write_text("".join(json.dumps(line) + "\n" for line in kept))
+        self._file = self.enter_context((self._local / METRICS).open("a", buffering=1))
+        self.callback(self.flush)
+        curves = str(self._local / "tensorboard" / stage)
+        self._board = self.enter_context(tensorboardX.SummaryWriter(curves, purge_step=steps.start + 1))
+        self._bar = self.enter_context(
+            tqdm.tqdm(None, stage, steps.stop, unit="step", mininterval=1, initial=steps.start)
+        )
 
-        def log(metrics: Mapping[str, Any]) -> None:
-            nonlocal step, clock
-            seconds = time.perf_counter() - clock
-            step, clock = step + 1, clock + seconds
-            timed = {**metrics, "seconds": seconds, "tokens_per_second": metrics["tokens"] / seconds}
-            line = {"stage": stage, "step": step}
-            for name, value in timed.items():
-                if name == "samples":
-                    line[name] = value
-                    # Indented, a reply is shown as text and not rendered as Markdown.
-                    board.add_text(name, "\n\n".join(f"    {json.dumps(sample)}" for sample in value), step)
-                elif math.isfinite(value):
-                    line[name] = value
-                    board.add_scalar(name, value, step)
-                else:
-                    line[name] = None
-            file.write(json.dumps(line) + "\n")
-            bar.set_postfix({name: f"{metrics[name]:.3f}" for name in _ON_THE_BAR if name in metrics}, refresh=False)
-            bar.update()
+    def write(self, report: Mapping[str, Any]) -> None:
+        """One step's numbers, and under "samples" perhaps a list of replies."""
+        if not hosts.is_first():
+            return
+        seconds = time.perf_counter() - self._clock
+        self._step, self._clock = self._step + 1, self._clock + seconds
+        line = {"stage": self.stage, "step": self._step}
+        for name, value in {**report, "seconds": seconds, "tokens_per_second": report["tokens"] / seconds}.items():
+            if name == "samples":
+                line[name] = value
+                # Indented, a reply is shown as text and not rendered as Markdown.
+                self._board.add_text(name, "\n\n".join(f"    {json.dumps(sample)}" for sample in value), self._step)
+            elif math.isfinite(value):
+                line[name] = value
+                self._board.add_scalar(name, value, self._step)
+            else:
+                line[name] = None
+        self._file.write(json.dumps(line) + "\n")
+        self._bar.set_postfix({name: f"{report[name]:.3f}" for name in _ON_THE_BAR if name in report}, refresh=False)
+        self._bar.update()
+        if self._clock - self._flushed > FLUSH_SECONDS:
+            self.flush()
 
-        yield log
+    def flush(self) -> None:
+        self._flushed = time.perf_counter()
+        if hosts.is_first():
+            self._board.flush()
+            if storage.is_remote(self._workdir):
+                storage.upload(self._local, self._workdir)

@@ -1,13 +1,14 @@
 """What a GRPO step reports of its searches and rewards."""
 
 import collections
+import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from absl import logging
-from jaxtyping import Int
 
+from var_jax import hosts
 from var_jax.rewards.scoring import Scored, Scores
 from var_jax.trajectory.reply import Reply, Stop
 
@@ -15,26 +16,31 @@ SAMPLES = 2
 STUCK_STEPS = 20
 
 
-def search_statistics(groups: Sequence[Sequence[Reply]], seconds: float) -> dict[str, Any]:
-    replies = [reply for group in groups for reply in group]
-    spent = sum(reply.tokens_spent for reply in replies)
-    return {
-        "backtracks": np.mean([reply.backtracks for reply in replies]),
-        "rejections": np.mean([reply.rejections for reply in replies]),
-        "reply_tokens": spent / len(replies),
-        "decoded_tokens_per_second": spent / seconds,
-        **{f"stop/{stop}": np.mean([reply.stop == stop for reply in replies]) for stop in Stop},
-    }
-
-
-def reward_statistics(total: Scores, terms: Mapping[str, Scores], cuts: Int[np.ndarray, " cuts"]) -> dict[str, float]:
-    """Each reward's mean, and its mean standard deviation within the groups, which is what GRPO learns from."""
-    statistics = {"equal_reward_groups": np.mean([np.ptp(group) == 0 for group in np.split(total, cuts)])}
+def reward_report(total: Scores, terms: Mapping[str, Scores]) -> dict[str, float]:
+    """Each reward's mean in a group, and its standard deviation there, which is what GRPO learns from."""
+    report = {"equal_reward_groups": float(np.ptp(total) == 0)}
     for name, scores in {"reward": total, **{f"reward/{name}": term for name, term in terms.items()}}.items():
-        if groups := [group for group in np.split(scores, cuts) if np.isfinite(group).all()]:
-            statistics[name] = np.concatenate(groups).mean()
-            statistics[name.replace("reward", "spread")] = np.mean([group.std() for group in groups])
-    return {name: float(value) for name, value in statistics.items()}
+        if len(finite := scores[np.isfinite(scores)]):
+            report |= {name: float(finite.mean()), name.replace("reward", "spread", 1): float(finite.std())}
+    return report
+
+
+def group_report(replies: Sequence[Reply], total: Scores, terms: Mapping[str, Scores]) -> dict[str, Any]:
+    searches = [
+        {"backtracks": reply.backtracks, "rejections": reply.rejections, "reply_tokens": reply.tokens_spent}
+        | {f"stop/{stop}": reply.stop == stop for stop in Stop}
+        for reply in replies
+    ]
+    return mean_report(searches) | reward_report(total, terms)
+
+
+def mean_report(reports: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Each number's mean over the reports that have it."""
+    columns = collections.defaultdict(list)
+    for report in reports:
+        for name, value in report.items():
+            columns[name].append(value)
+    return {name: values[0] if name == "samples" else statistics.fmean(values) for name, values in columns.items()}
 
 
 def samples(pairs: Scored, rewards: Scores) -> list[dict[str, Any]]:
@@ -57,7 +63,7 @@ class StuckRewards:
             mean = metrics[f"reward/{name}"]
             by_design = name == "fmt" and mean == 1  # The grammar sees to that.
             self._steps[name] = 0 if metrics[f"spread/{name}"] or by_design else self._steps[name] + 1
-            if self._steps[name] == STUCK_STEPS:
+            if self._steps[name] == STUCK_STEPS and hosts.is_first():
                 rewards = {key: round(value, 3) for key, value in metrics.items() if key.startswith("reward/")}
                 message = "Reward '%s' is stuck at %.3g for %d steps. Rewards: %s. Samples: %s"
                 logging.warning(message, name, mean, STUCK_STEPS, rewards, self._samples)

@@ -8,7 +8,10 @@ import numpy as np
 import optax
 
 from var_jax.errors import require
-from var_jax.qwen.model import EMBEDDING, HEAD, Weights
+from var_jax.qwen.model import EMBEDDING, HEAD, Weights, beside
+
+_TAG_ROWS = (beside(EMBEDDING, "tag_rows"), beside(HEAD, "tag_rows"))
+_VOCABULARIES = (EMBEDDING, HEAD, *_TAG_ROWS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,13 +48,14 @@ def make_optimizer(settings: OptimizerSettings, tag_ids: Sequence[int]) -> optax
 
     def inner_matrices(weights: Weights) -> dict[str, optax.contrib.MuonDimensionNumbers | None]:
         # The embedding, the head and all vectors are left to Adam.
-        ranks = {name: getattr(weight, "ndim", 0) * (name not in (EMBEDDING, HEAD)) for name, weight in weights.items()}
+        ranks = {name: getattr(weight, "ndim", 0) * (name not in _VOCABULARIES) for name, weight in weights.items()}
         numbers = optax.contrib.MuonDimensionNumbers
         return {name: numbers(tuple(range(1, rank)), 0) if rank > 1 else None for name, rank in ranks.items()}
 
     def hasten_tags(updates: Weights, _: Weights | None) -> Weights:
         ratio, rows = settings.tag_learning_rate / settings.learning_rate, np.array(tag_ids, int)
-        return updates | {name: updates[name].at[rows].multiply(ratio) for name in (EMBEDDING, HEAD) if name in updates}
+        inside = {name: updates[name].at[rows].multiply(ratio) for name in (EMBEDDING, HEAD) if name in updates}
+        return updates | inside | {name: ratio * updates[name] for name in _TAG_ROWS if name in updates}
 
     if settings.name == "muon":
         rule = optax.contrib.muon(1.0, weight_decay=settings.weight_decay, muon_weight_dimension_numbers=inner_matrices)

@@ -11,7 +11,8 @@ from jaxtyping import Array, Float, Int
 from var_jax.kernels.logprobs import PerToken, chunked_logprobs
 from var_jax.qwen.config import QwenConfig
 from var_jax.qwen.decoder import Hidden
-from var_jax.qwen.model import QwenVL, Weights, bind, cast
+from var_jax.qwen.model import VISION_PREFIX, QwenVL, Weights, bind, cast
+from var_jax.sharding import constrain
 from var_jax.training.losses import Loss, Scores
 from var_jax.training.packing import Batch
 
@@ -36,7 +37,8 @@ class Objective:
     dtype: jnp.dtype
     loss: Loss
     temperature: float = 1.0
-    remat: bool = False
+    remat: str | None = None  # What a layer keeps for the backward pass; by default, all.
+    divisor: float | None = None  # Of the summed loss; by default the targets' total weight.
 
 
 def score_tokens(
@@ -46,13 +48,15 @@ def score_tokens(
     hidden, _ = model.read(rows.inputs, features, remat=objective.remat)
     before = jax.vmap(lambda row, parents: row[parents])(hidden, rows.parent)
     allowed, wanted = rows.targets.allowed, rows.targets.weight != 0
-    return chunked_logprobs(before, model.head, kinds, allowed, rows.inputs.tokens, objective.temperature, wanted)
+    head = constrain(model.head, ("vocab",))  # Gathered once, and not for each chunk.
+    return chunked_logprobs(before, head, kinds, allowed, rows.inputs.tokens, objective.temperature, wanted)
 
 
 def gradient(objective: Objective, weights: Weights, constants: Constants, batch: Batch) -> tuple[Weights, Metrics]:
     """The float32 gradient of the loss's mean over all targets of the batch, however it is split."""
     config, frozen = objective.config, cast(constants.frozen, objective.dtype)
     total = batch.targets.weight.sum()
+    tower_trains = any(name.startswith(VISION_PREFIX) for name in weights)
     rounded = cast(weights, objective.dtype)  # As the sampler sees them.
 
     def loss(weights: Weights, rows: Batch) -> tuple[Array, Metrics]:
@@ -60,12 +64,14 @@ def gradient(objective: Objective, weights: Weights, constants: Constants, batch
         features = model.see(rows.inputs, remat=objective.remat)
         if constants.reference is not None:
             reference = bind(config, constants.reference | frozen)
-            seen = features if frozen else reference.see(rows.inputs)  # A frozen tower is the reference's too.
+            seen = reference.see(rows.inputs) if tower_trains else features
             reference_logprobs, _ = score_tokens(objective, reference, seen, rows, constants.kinds)
         scores = Scores(*score_tokens(objective, model, features, rows, constants.kinds), reference_logprobs)
         per_token, logged = objective.loss(scores, rows.targets)
-        means = {name: (rows.targets.weight * x).sum() / total for name, x in {"loss": per_token, **logged}.items()}
-        return means["loss"], means
+        # Selected as well as weighed, since a user's loss may be NaN where there is no target.
+        weight = rows.targets.weight
+        value = jnp.where(weight != 0, weight * per_token, 0).sum() / (objective.divisor or total)
+        return value, {"loss": value} | {name: (weight * x).sum() / total for name, x in logged.items()}
 
     @jax.jit
     def share(index: Int[Array, ""]) -> tuple[Weights, Metrics]:

@@ -2,88 +2,133 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+import statistics
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
+from jax.sharding import AbstractMesh, Mesh
 
+from var_jax import hosts
 from var_jax.data.prompts import Processor
 from var_jax.errors import require
-from var_jax.qwen.model import VISION_PREFIX, Weights, cast, shardings
+from var_jax.qwen.config import QwenConfig
+from var_jax.qwen.layers import REMAT_POLICIES
+from var_jax.qwen.lora import LoraSettings
+from var_jax.qwen.model import VISION_PREFIX, Weights, cast, is_adapter, shapes, shardings
 from var_jax.qwen.policy import Policy
-from var_jax.sharding import put, sharding, ways
+from var_jax.sharding import from_hosts, sharding, ways
 from var_jax.training import packing
 from var_jax.training.losses import Loss
 from var_jax.training.optimizer import OptimizerSettings, learning_rate, make_optimizer
 from var_jax.training.step import Constants, Objective, TrainState, update
-from var_jax.trajectory.kinds import TAGS
 from var_jax.trajectory.tree import Span
+
+Report = dict[str, Any]  # What a step logs.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainSettings:
     steps: int  # 0 skips the stage.
-    batch_size: int  # Records a step.
+    batch_size: int  # Records a step, over all hosts.
     optimizer: OptimizerSettings
+    lora: LoraSettings = LoraSettings()
     train_vision: bool = False
 
     # These change speed and memory, and never the gradient.
-    row_tokens: int = 4352  # Trees are packed into rows of this length.
+    row_tokens: int = 4352  # Trees are packed into rows of this many tokens: the budget of a micro-batch.
     rows_per_device: int = 1  # In a micro-batch.
-    remat: bool = True  # Recompute each layer in the backward pass.
+    remat: bool = True  # Recompute each layer in the backward pass,
+    remat_keeps: str = "nothing"  # but for this: "nothing", or the results of "matmuls".
 
     def __post_init__(self) -> None:
         require(self.steps >= 0, "steps must not be negative")
         for name in ("batch_size", "row_tokens", "rows_per_device"):
             require(getattr(self, name) >= 1, f"{name} must be at least 1")
+        require(self.remat_keeps in REMAT_POLICIES, f"remat_keeps must be one of {list(REMAT_POLICIES)}")
+
+    def trains(self, name: str) -> bool:
+        return self.train_vision if name.startswith(VISION_PREFIX) else is_adapter(name) or not self.lora.rank
+
+
+def _initial_state(optimizer: optax.GradientTransformation, weights: Weights) -> TrainState:
+    master = jax.tree.map(jnp.copy, cast(weights, jnp.float32))
+    return TrainState(master, optimizer.init(master), jnp.int32(0))
+
+
+def state_layout(config: QwenConfig, mesh: Mesh | AbstractMesh, settings: TrainSettings) -> TrainState:
+    """The state's shapes and shardings. A weight's moments lie where the weight does; counters lie everywhere."""
+    trained = {n: jax.ShapeDtypeStruct(shape, jnp.float32) for n, shape in shapes(config).items() if settings.trains(n)}
+    by_name = shardings(config, mesh)
+
+    def placed(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+        return leaf.update(sharding=by_name.get(getattr(path[-1], "key", ""), sharding(mesh)))
+
+    initial = functools.partial(_initial_state, make_optimizer(settings.optimizer, ()))
+    return jax.tree.map_with_path(placed, jax.eval_shape(initial, trained))
+
+
+def jitted_update(objective: Objective, optimizer: optax.GradientTransformation, layout: TrainState) -> Any:
+    placements = jax.tree.map(lambda leaf: leaf.sharding, layout)
+    step: Callable[..., Any] = functools.partial(update, objective, optimizer)
+    return jax.jit(step, out_shardings=(placements, placements.skipped), donate_argnums=0)
 
 
 class Trainer:
-    def __init__(
-        self, policy: Policy, settings: TrainSettings, loss: Loss, *, temperature: float = 1.0, reference: bool = False
-    ):
-        """Trains a copy of the policy's weights. With `reference`, the loss also sees the policy as it is now."""
+    def __init__(self, policy: Policy, settings: TrainSettings, loss: Loss, *, reference: bool = False, **scoring: Any):
+        """Trains a copy of the policy's weights. With `reference`, the loss also sees the policy as it is now.
+
+        The reference shares all that is frozen, so under LoRA it costs only the adapters' first values.
+        """
         self.settings, self.processor, self.step = settings, Processor.of(policy), 0
-        self._shell, mesh = dataclasses.replace(policy, weights={}), policy.mesh
-        frozen = {n: w for n, w in policy.weights.items() if n.startswith(VISION_PREFIX) and not settings.train_vision}
-        trained = {name: weight for name, weight in policy.weights.items() if name not in frozen}
+        self._shell = dataclasses.replace(policy, weights={})
+        trained = {name: weight for name, weight in policy.weights.items() if settings.trains(name)}
+        frozen = {name: weight for name, weight in policy.weights.items() if name not in trained}
         self._constants = Constants(frozen, cast(trained, policy.dtype) if reference else None, policy.kinds)
-        optimizer = make_optimizer(settings.optimizer, [i for kind, i in policy.tokenizer.ids.items() if kind in TAGS])
 
-        def initial_state(weights: Weights) -> TrainState:
-            master = jax.tree.map(jnp.copy, cast(weights, jnp.float32))
-            return TrainState(master, optimizer.init(master), jnp.int32(0))
-
-        def placement(path: tuple[Any, ...], _: Any) -> jax.NamedSharding:
-            """A weight's moments lie where the weight does; counters lie everywhere."""
-            return by_name.get(getattr(path[-1], "key", ""), sharding(mesh))
-
-        by_name = shardings(policy.config, mesh)
-        placements = jax.tree.map_with_path(placement, jax.eval_shape(initial_state, trained))
-        self.state: TrainState = jax.jit(initial_state, out_shardings=placements)(trained)
-        objective = Objective(policy.config, policy.dtype, loss, temperature, settings.remat)
-        self._update = jax.jit(
-            functools.partial(update, objective, optimizer),
-            out_shardings=(placements, sharding(mesh)),
-            donate_argnums=0,
+        optimizer = make_optimizer(settings.optimizer, policy.tokenizer.tag_ids)
+        layout = state_layout(policy.config, policy.mesh, settings)
+        placements = jax.tree.map(lambda leaf: leaf.sharding, layout)
+        self.state: TrainState = jax.jit(functools.partial(_initial_state, optimizer), out_shardings=placements)(
+            trained
         )
+        remat = settings.remat_keeps if settings.remat else None
+        objective = Objective(policy.config, policy.dtype, loss, remat=remat, **scoring)
+        self._update = jitted_update(objective, optimizer, layout)
 
     @property
     def policy(self) -> Policy:
         """The current weights, which the next update consumes."""
         return dataclasses.replace(self._shell, weights=self.state.weights | self._constants.frozen)
 
+    @property
+    def remaining(self) -> range:
+        return range(self.step, self.settings.steps)
+
     def pack(self, trees: Sequence[Span]) -> packing.Batch:
-        rows = self.settings.rows_per_device * ways(self._shell.mesh, "batch")
+        """This host's share of a batch."""
+        rows = self.settings.rows_per_device * ways(self._shell.mesh, "batch") // jax.process_count()
         return packing.pack(trees, self.processor.vision, row_tokens=self.settings.row_tokens, rows=rows)
 
-    def update(self, batch: packing.Batch) -> dict[str, float]:
+    def update(self, *batches: packing.Batch) -> Report:
+        """One step: an update from each batch in turn. It reports their means."""
         rate = learning_rate(self.settings.optimizer, self.step, self.settings.steps)
-        with jax.set_mesh(self._shell.mesh):
-            placed = put(batch, self._shell.mesh, (None, "batch"))
-            self.state, metrics = self._update(self.state, self._constants, placed, np.float32(rate))
+        reports = [self._update_from(batch, rate) for batch in batches]
         self.step += 1
-        measured = {name: value.item() for name, value in jax.device_get(metrics).items()}
-        return measured | {"learning_rate": rate, "tokens": batch.tokens}
+        means = {name: statistics.fmean(report[name] for report in reports) for name in reports[0]}
+        counts = {"tokens": sum(report["tokens"] for report in reports), "skipped_steps": reports[-1]["skipped_steps"]}
+        return means | counts | {"learning_rate": rate}
+
+    def _update_from(self, batch: packing.Batch, rate: float) -> Report:
+        extents, tokens, learns = zip(
+            *hosts.gather((batch.extent, batch.tokens, batch.targets.weight.any())), strict=True
+        )
+        require(any(learns), "a batch has no token to learn from")
+        batch = packing.padded(batch, packing.Extent(*np.max(extents, axis=0)), self.processor.vision)
+        placed = from_hosts(batch, self._shell.mesh, (None, "batch"))
+        with jax.set_mesh(self._shell.mesh):
+            self.state, metrics = self._update(self.state, self._constants, placed, np.float32(rate))
+        return {name: value.item() for name, value in jax.device_get(metrics).items()} | {"tokens": sum(tokens)}

@@ -32,9 +32,10 @@ class Targets(NamedTuple):
     allowed: Any = ANY  # The kinds that the token was drawn from, as bits.
     advantage: Any = 0.0
     sampler_logprob: Any = 0.0
+    reply: Any = -1  # Which of its group's replies the token belongs to.
 
 
-_TARGET_TYPES = Targets(np.float32, np.int32, np.float32, np.float32)
+_TARGET_TYPES = Targets(np.float32, np.int32, np.float32, np.float32, np.int32)
 CONTEXT = Targets()
 LEARNT = Targets(weight=1.0)
 

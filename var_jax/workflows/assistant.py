@@ -7,13 +7,12 @@ from typing import Any
 
 from var_jax.data.record import ImageSource, Query
 from var_jax.errors import require
-from var_jax.qwen import checkpoint
 from var_jax.qwen.policy import Policy, compute_dtype
 from var_jax.search.driver import Request, Searcher
 from var_jax.search.settings import SearchSettings
-from var_jax.sharding import MeshShape, make_mesh
+from var_jax.sharding import MeshShape, decoding_mesh, make_mesh
 from var_jax.trajectory.reply import Reply
-from var_jax.workflows import workdir as files
+from var_jax.workflows import models
 from var_jax.workflows.settings import read_settings
 
 
@@ -53,14 +52,14 @@ class Assistant:
 
 
 def load(model: str | os.PathLike[str], *, dtype: str = "auto", mesh: MeshShape | None = None) -> Assistant:
-    """Loads a hub id, a Hugging Face folder, a workdir or `WORKDIR:STAGE`.
+    """Loads a hub id, a Hugging Face folder, a workdir, or a stage or checkpoint of one such as `WORKDIR:best`.
 
     It searches as it was trained to or, if it has not been cold-started, decodes in plain mode. By default the
     weights are split over all devices along the tensor axis, which suits one question at a time.
     """
-    folder = files.find_model(os.fspath(model))
-    stamp = files.read_stamp(folder)
-    policy = checkpoint.load(folder, make_mesh(mesh or MeshShape(fsdp=1, tensor=-1)), compute_dtype(dtype))
+    with models.opened(os.fspath(model)) as (_, contents, stamp):
+        devices = decoding_mesh(make_mesh(mesh or MeshShape(fsdp=1, tensor=-1)))
+        policy = contents.place(devices, compute_dtype(dtype))
     limits = read_settings(policy.limits, stamp.get("limits", {}))
     settings = read_settings(SearchSettings(), stamp.get("search", {}) | {"temperature": 0.0})
     return Assistant(

@@ -1,16 +1,18 @@
 """A run, and an account of it for a newcomer."""
 
 import shlex
-from pathlib import Path
 
+from var_jax import storage
 from var_jax.data.images import open_image
+from var_jax.data.prompts import Processor
 from var_jax.data.record import each
 from var_jax.errors import require
 from var_jax.reporting.terminal import outline, printable, recovery, results_table
-from var_jax.workflows import workdir as files
+from var_jax.storage import Path
+from var_jax.workflows import models
 from var_jax.workflows.evaluate import read_predictions
 from var_jax.workflows.settings import RunSettings
-from var_jax.workflows.sources import open_records, processor_of
+from var_jax.workflows.sources import open_records
 from var_jax.workflows.train import train
 
 
@@ -34,10 +36,13 @@ def _a_recovery(workdir: Path, rows: list[str]) -> str:
 def _a_question(settings: RunSettings, workdir: Path, row: str) -> str:
     """A command that asks about `scene.png`. Retries are random, so the item is one that needed none."""
     line = max(read_predictions(workdir, row), key=lambda line: (line["correct"], not line["backtracked"]))
-    records = open_records(settings.evaluation.data, processor_of(files.find_model(str(workdir)), settings), workdir)
+    with models.opened(str(workdir)) as (_, model, _):
+        processor = Processor(model.tokenizer, model.config.vision, settings.limits)
+    records = open_records(settings.evaluation.data, processor, workdir)
     query = next(record.query for record in each(records) if record.query.name == line["name"])
     command = ["var-jax", "ask", f"--model={workdir}", "--question", query.question]
     for image in query.images[:1]:
-        open_image(image).save(workdir / "scene.png")
+        with storage.atomically(workdir / "scene.png") as draft:
+            open_image(image).save(draft, "PNG")
         command.append(f"--image={workdir / 'scene.png'}")
     return f"Ask the trained model yourself:\n  {printable(shlex.join(command))}"

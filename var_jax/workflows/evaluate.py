@@ -1,55 +1,91 @@
 """Evaluates models on records, and writes their predictions and scores."""
 
 import dataclasses
+import itertools
 import json
-from collections.abc import Iterator
-from pathlib import Path
+import os
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import tqdm
 
+from var_jax import hosts, storage
+from var_jax.data.prompts import Processor
 from var_jax.data.record import Records, each
 from var_jax.errors import require
 from var_jax.evaluation.predict import predict
 from var_jax.evaluation.scores import grade, summarise
-from var_jax.qwen.policy import Policy
+from var_jax.qwen.checkpoint import Contents
+from var_jax.qwen.policy import Policy, compute_dtype
 from var_jax.search.settings import SearchSettings
+from var_jax.search.validators import in_order
+from var_jax.sharding import decoding_mesh, make_mesh
+from var_jax.storage import Path
+from var_jax.training.trainer import Report, Trainer
+from var_jax.workflows import claim, models
 from var_jax.workflows import workdir as files
 from var_jax.workflows.settings import RunSettings
-from var_jax.workflows.sources import load_policy, open_records, processor_of, require_exists, require_gradable
+from var_jax.workflows.sources import open_records, require_exists, require_gradable
+
+Line = dict[str, Any]
 
 
-def evaluate_row(
-    row: str, policy: Policy, search: SearchSettings, records: Records, settings: RunSettings, workdir: Path
-) -> dict[str, Any]:
-    """One model under one decoding. A model that has not been cold-started decodes in plain mode."""
-    search = search if policy.tokenizer.has_tags else dataclasses.replace(search, plain=True)
-    items = list(each(records))
-    replies = predict(policy, [record.query for record in items], search, settings.seed)
-    lines = list(map(grade, items, tqdm.tqdm(replies, f"evaluate {row}", len(items), unit="item")))
-    with files.atomically(files.predictions_file(workdir, row)) as draft:
+def _graded(policy: Policy, search: SearchSettings, records: Records, seed: int, title: str | None) -> list[Line]:
+    """A line for each record, in order, on every host."""
+    items, shown = list(each(records)), title and hosts.is_first()
+    replies = predict(policy, [record.query for record in items], search, seed)
+    progress = tqdm.tqdm(replies, title, len(hosts.share(len(items))), unit="item", disable=not shown)
+    own = [(index, grade(items[index], reply)) for index, reply in progress]
+    lines = dict(itertools.chain(*hosts.gather(own)))
+    return [lines[index] for index in range(len(items))]
+
+
+def _write_predictions(lines: list[Line], file: Path) -> None:
+    with storage.atomically(file) as draft:
         draft.write_text("".join(json.dumps({"format_version": files.FORMAT_VERSION} | line) + "\n" for line in lines))
-    method = {"data": settings.evaluation.data, "search": dataclasses.asdict(search), "limits": vars(policy.limits)}
-    return summarise(lines) | method
 
 
-def read_predictions(workdir: Path, row: str) -> Iterator[dict[str, Any]]:
-    with files.predictions_file(workdir, row).open() as lines:
+def read_predictions(workdir: str | os.PathLike[str], row: str) -> Iterator[Line]:
+    with files.predictions_file(Path(workdir), row).open() as lines:
         yield from map(json.loads, lines)
 
 
-def evaluate(settings: RunSettings, model: str, workdir: Path) -> dict[str, Any]:
+def evaluate_rows(
+    model: Contents, searches: Mapping[str, SearchSettings], records: Records, settings: RunSettings, workdir: Path
+) -> dict[str, Any]:
+    """One model under each row's decoding. A model that has not been cold-started decodes in plain mode."""
+    mesh = decoding_mesh(make_mesh(settings.mesh))
+    policy, results = model._replace(limits=settings.limits).place(mesh, compute_dtype(settings.dtype)), {}
+    for row, search in searches.items():
+        search = search if policy.tokenizer.has_tags else dataclasses.replace(search, plain=True)
+        lines = _graded(policy, search, records, settings.seed, f"evaluate {row}")
+        hosts.on_first(_write_predictions, lines, files.predictions_file(workdir, row))
+        method = {"data": settings.evaluation.data, "search": dataclasses.asdict(search), "limits": vars(policy.limits)}
+        results[row] = summarise(lines) | method
+    return results
+
+
+def validate(trainer: Trainer, records: Records | None, settings: RunSettings) -> Report:
+    """The scores on the held-out records, at the steps where they are due."""
+    due = trainer.step % settings.validation.every_steps == 0 or not trainer.remaining
+    if records is None or not due:
+        return {}
+    scores = summarise(_graded(trainer.policy, settings.search, records, settings.seed, None))
+    return {f"validation/{name}": scores[name] for name in ("accuracy", "iou", "tokens") if scores[name] is not None}
+
+
+def evaluate(settings: RunSettings, model: str, workdir: str | os.PathLike[str]) -> dict[str, Any]:
     """Scores `model` on the config's evaluation data, as the row "model"."""
     require(settings.evaluation.data, "there is nothing to evaluate on; set --config.evaluation.data")
     require_exists(settings.evaluation.data)
-    folder = files.find_model(model)
-    run = {"command": "evaluate", **dataclasses.asdict(settings), "model": str(folder.resolve())}
-    files.check_free(workdir, run)
-    records = open_records(settings.evaluation.data, processor_of(folder, settings), workdir)
-    require_gradable(records)
-    files.claim(workdir, run)
-    results = {
-        "model": evaluate_row("model", load_policy(folder, settings), settings.search, records, settings, workdir)
-    }
-    files.write_json(workdir / files.RESULTS, results)
+    make_mesh(settings.mesh)
+    in_order(settings.search.active_validators)
+    workdir, settings = storage.absolute(workdir), dataclasses.replace(settings, model=models.locate(model).name)
+    with claim.exclusive(workdir, "evaluate", settings), models.opened(settings.model) as (_, contents, _):
+        processor = Processor(contents.tokenizer, contents.config.vision, settings.limits)
+        records = open_records(settings.evaluation.data, processor, workdir)
+        require_gradable(records)
+        hosts.on_first(claim.record, workdir, "evaluate", settings, {})
+        results = evaluate_rows(contents, {"model": settings.search}, records, settings, workdir)
+        hosts.on_first(files.write_json, workdir / files.RESULTS, results)
     return results

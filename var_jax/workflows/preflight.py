@@ -1,52 +1,107 @@
-"""Checks a run's settings, model and data, so that a mistake shows before any weight is read or compiled."""
+"""Checks a run's settings, model, data and disk, so that a mistake shows before any weight is read or compiled."""
 
-from pathlib import Path
+import hashlib
+import pathlib
+import shutil
+from typing import NamedTuple
 
+from var_jax import functions, hosts, storage
 from var_jax.data.prompts import Processor
 from var_jax.data.record import Records, each
 from var_jax.data.scenes import model as scenes_model
 from var_jax.data.scenes.suites import LEVELS
 from var_jax.errors import located, require
+from var_jax.qwen import tensors
+from var_jax.qwen.config import QwenConfig
 from var_jax.qwen.policy import compute_dtype
 from var_jax.sharding import make_mesh
+from var_jax.storage import Path
 from var_jax.training.cold_start import demonstration
+from var_jax.workflows import footprint, models
 from var_jax.workflows import workdir as files
+from var_jax.workflows.claim import Digests
 from var_jax.workflows.settings import SCENES, RunSettings
-from var_jax.workflows.sources import open_records, processor_of, require_exists, require_gradable
+from var_jax.workflows.sources import digest, open_records, require_exists, require_gradable
 
 
-def preflight(settings: RunSettings, workdir: Path) -> dict[str, Records]:
-    """Returns the records of each stage that will run."""
-    # Called only for their refusals: too few devices, or an unknown dtype.
-    make_mesh(settings.mesh)
-    compute_dtype(settings.dtype)
-    from_scratch = settings.model == SCENES
-    require(
-        from_scratch == (settings.pretrain.steps > 0),
-        f"--config.pretrain.steps must be above 0 for the model '{SCENES}', and 0 for any other",
-    )
-    require(settings.pretrain.level in LEVELS, f"--config.pretrain.level must be one of {list(LEVELS)}")
-    sources = {name: stage.data for name in ("cold_start", "grpo") if (stage := getattr(settings, name)).steps}
-    for name, source in sources.items():
-        require(source, f"set --config.{name}.data to a JSON Lines file, or skip it with --config.{name}.steps=0")
-    if settings.evaluation.data:
-        sources["evaluation"] = settings.evaluation.data
-    for source in sources.values():
-        require_exists(source)
+class Inputs(NamedTuple):
+    config: QwenConfig
+    fingerprint: str  # Of the model.
+    data: dict[str, Records]  # By the group of settings that names it.
 
-    if from_scratch:
-        processor = Processor(scenes_model.make_tokenizer(), scenes_model.CONFIG.vision, settings.limits)
+
+def preflight(settings: RunSettings, workdir: Path, *, may_write: bool = True) -> Inputs:
+    _check_settings(settings)
+    if settings.model == SCENES:
+        config, tokenizer, fingerprint = scenes_model.CONFIG, scenes_model.make_tokenizer(), SCENES
     else:
-        processor = processor_of(files.find_model(settings.model), settings)
+        with models.opened(settings.model) as (_, contents, _):
+            config, tokenizer, fingerprint = contents.config, contents.tokenizer, tensors.fingerprint(contents.tensors)
+    sources = settings.sources
     require(
-        "grpo" not in sources or "cold_start" in sources or settings.search.plain or processor.tokenizer.has_tags,
+        "grpo" not in sources or "cold_start" in sources or settings.search.plain or tokenizer.has_tags,
         "GRPO with the search needs a cold start or a cold-started model; without one, set --config.search.plain",
     )
+    hosts.on_first(_check_disk, footprint.disk(settings, config), workdir)
 
-    opened = {source: open_records(source, processor, workdir) for source in dict.fromkeys(sources.values())}
+    processor, cache = Processor(tokenizer, config.vision, settings.limits), workdir if may_write else None
+    opened = {source: open_records(source, processor, cache) for source in dict.fromkeys(sources.values())}
     for source in dict.fromkeys(source for name, source in sources.items() if name != "cold_start"):
         require_gradable(opened[source])
     for record in each(opened[sources["cold_start"]]) if "cold_start" in sources else ():
         with located(record.query.name):
             demonstration(record)
-    return {name: opened[source] for name, source in sources.items()}
+    return Inputs(config, fingerprint, {name: opened[source] for name, source in sources.items()})
+
+
+def _check_settings(settings: RunSettings) -> None:
+    # Called only for their refusals: too few devices, or an unknown dtype.
+    make_mesh(settings.mesh)
+    compute_dtype(settings.dtype)
+    require(
+        (settings.model == SCENES) == ("pretrain" in settings.stages),
+        f"--config.pretrain.steps must be above 0 for the model '{SCENES}', and 0 for any other",
+    )
+    require(settings.pretrain.level in LEVELS, f"--config.pretrain.level must be one of {list(LEVELS)}")
+    for name, source in settings.sources.items():
+        require(source, f"set --config.{name}.data to a JSON Lines file, or skip it with --config.{name}.steps=0")
+        require_exists(source)
+        leaks = name in settings.stages and source == settings.validation.data
+        require(not leaks, f"--config.validation.data must be held out, but {name} trains on {source}")
+    for name in settings.sources:
+        for reference in settings.functions_of(name):
+            functions.load(reference)
+
+
+def _check_disk(needs: dict[str, footprint.Disk], workdir: Path) -> None:
+    if storage.is_remote(workdir):
+        return
+    peak = kept = 0
+    for stage, need in needs.items():
+        if not files.is_finished(workdir, stage):
+            folder = pathlib.Path(files.checkpoint_folder(workdir, stage))
+            kept -= sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+            peak, kept = max(peak, kept + need.peak), kept + need.kept
+    free = shutil.disk_usage(next(folder for folder in (workdir, *workdir.parents) if folder.exists())).free
+    require(
+        peak <= free,
+        f"checkpoints and models need {peak / 1e9:.1f} GB, but {workdir} has {free / 1e9:.1f} GB free; choose another "
+        "workdir, or keep fewer with --config.checkpoints.keep_last, keep_every or every_steps=0",
+    )
+
+
+def digests(settings: RunSettings, inputs: Inputs) -> Digests:
+    """What each stage's result depends on, besides the settings."""
+    by_source = {source: inputs.data[name] for name, source in settings.sources.items()}
+    data = {source: digest(source, records) for source, records in by_source.items()}
+
+    def of(*names: str) -> dict[str, str]:
+        named = [name for name in names if name in settings.sources]
+        references = [reference for name in named for reference in settings.functions_of(name)]
+        found = {reference: hashlib.sha256(functions.source(reference)).hexdigest() for reference in references}
+        return found | {settings.sources[name]: data[settings.sources[name]] for name in named}
+
+    model = {settings.model: inputs.fingerprint}
+    return {name: model | of(name, "validation") for name in ("cold_start", "grpo")} | {
+        "evaluation": model | of("evaluation")
+    }

@@ -1,31 +1,22 @@
-"""Opens the models and the data that a run names."""
+"""Opens the data that a run names."""
 
-import dataclasses
-from pathlib import Path
+import concurrent.futures
+import functools
+import hashlib
+import pathlib
+import tempfile
+from typing import Any
 
+import jax
+
+from var_jax import storage
 from var_jax.data.jsonl import read_records
 from var_jax.data.prompts import Processor
 from var_jax.data.record import Records, each
 from var_jax.errors import located, require
-from var_jax.qwen import checkpoint
-from var_jax.qwen.policy import Policy, compute_dtype
 from var_jax.rewards.answers import MAX_CLOSED_WORDS, closed_form
-from var_jax.sharding import make_mesh
-from var_jax.workflows import workdir as files
-from var_jax.workflows.settings import SCENES, RunSettings
-
-
-def processor_of(folder: Path, settings: RunSettings) -> Processor:
-    """Checks a model's files without reading its weights."""
-    files.read_stamp(folder)
-    found = checkpoint.inspect(folder)
-    return Processor(found.tokenizer, found.config.vision, settings.limits)
-
-
-def load_policy(folder: Path, settings: RunSettings, *, to_train: bool = False) -> Policy:
-    """A policy on the run's mesh and under its limits. Weights that will train are not rounded."""
-    policy = checkpoint.load(folder, make_mesh(settings.mesh), compute_dtype(settings.dtype), as_stored=to_train)
-    return dataclasses.replace(policy, limits=settings.limits)
+from var_jax.storage import Path
+from var_jax.workflows.settings import SCENES
 
 
 def _is_scenes(source: str) -> bool:
@@ -37,14 +28,35 @@ def require_exists(source: str) -> None:
     require(_is_scenes(source) or Path(source).expanduser().is_file(), f"cannot read {source}: there is no such file")
 
 
-def open_records(source: str, processor: Processor, workdir: Path) -> Records:
-    """`source` is a JSON Lines file, or `scenes/LEVEL:SPLIT`."""
-    if _is_scenes(source):
-        from var_jax.data.scenes.builder import load_scenes  # TFDS is slow to import.
+@functools.cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory()
 
-        level, _, split = source.removeprefix(f"{SCENES}/").partition(":")
-        return load_scenes(level, split, workdir / "data")
-    return read_records(Path(source).expanduser(), processor)
+
+def open_records(source: str, processor: Processor, workdir: Path | None) -> Records:
+    """`source` is a JSON Lines file, or `scenes/LEVEL:SPLIT`, which is kept in a workdir that is this host's alone."""
+    if not _is_scenes(source):
+        return read_records(Path(source).expanduser(), processor)
+    from var_jax.data.scenes.builder import load_scenes  # TFDS is slow to import.
+
+    level, _, split = source.removeprefix(f"{SCENES}/").partition(":")
+    is_own = workdir and not storage.is_remote(workdir) and jax.process_count() == 1
+    return load_scenes(level, split, pathlib.Path(str(workdir) if is_own else _scratch().name, "data"))
+
+
+def digest(source: str, records: Records) -> str:
+    """Changes with any byte of the file or of its images. The scenes follow from their name."""
+    if _is_scenes(source):
+        return source
+
+    def of_file(path: Any) -> bytes:
+        stream: Any = Path(path).expanduser().open("rb")
+        with stream:
+            return hashlib.file_digest(stream, "sha256").digest()
+
+    paths = dict.fromkeys([source, *(image for record in each(records) for image in record.query.images)])
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        return hashlib.sha256(b"".join(pool.map(of_file, paths))).hexdigest()
 
 
 def require_gradable(records: Records) -> None:

@@ -1,0 +1,62 @@
+"""The update and the decode loop at real shapes, with nothing allocated."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tests.helpers import noise, tagged_policy
+from var_jax.data.prompts import Processor
+from var_jax.data.record import Query
+from var_jax.qwen.model import shapes, shardings
+from var_jax.search import cache
+from var_jax.search.driver import cache_shape
+from var_jax.search.kernel import Rules
+from var_jax.search.rows import idle_rows
+from var_jax.sharding import sharding, ways
+from var_jax.training import grpo, packing, step
+from var_jax.training.optimizer import make_optimizer
+from var_jax.training.trainer import jitted_update, state_layout
+from var_jax.trajectory.tree import LEARNT, Span
+
+BFLOAT16 = jnp.dtype("bfloat16")
+TAGS = tuple(range(151_665, 151_677))
+
+
+def like(tree, mesh, axes=()):
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding(mesh, axes, x.shape)), tree)
+
+
+def weights_of(config, mesh):
+    placements = shardings(config, mesh)
+    return {name: jax.ShapeDtypeStruct(s, BFLOAT16, sharding=placements[name]) for name, s in shapes(config).items()}
+
+
+def update_program(config, mesh, settings):
+    """GRPO's jitted update and its arguments, for groups of 8 replies of 384 tokens on an image of 896 x 896."""
+    config, rows = settings.lora.applied_to(config, TAGS), ways(mesh, "batch")
+    prompt = Processor.of(tagged_policy()).prompt(Query("What colour is the ring? " * 16, (noise(896, 896),)))
+    trees = packing.under(prompt.spans, [[Span([20] * 384, LEARNT)]] * 8, settings.row_tokens)
+    batch = packing.pack(trees * 2 * rows, config.vision, row_tokens=settings.row_tokens, rows=rows)
+
+    frozen, layout = weights_of(config, mesh), state_layout(config, mesh, settings)
+    reference = {name: frozen.pop(name) for name in layout.weights}
+    kinds = like(np.zeros(config.vocab_size, np.int32), mesh)
+    constants = step.Constants(frozen, reference if settings.kl_weight else None, kinds)
+    remat = settings.remat_keeps if settings.remat else None
+    objective = step.Objective(config, BFLOAT16, grpo.make_loss(settings), remat=remat)
+    update = jitted_update(objective, make_optimizer(settings.optimizer, TAGS), layout)
+    return update, (layout, constants, like(batch, mesh, (None, "batch")), like(np.float32(0), mesh))
+
+
+def decode_program(config, mesh, search):
+    slots, rows_per_slot, capacity = cache_shape(search, 8, ways(mesh, "batch"))
+    rows = slots * rows_per_slot
+
+    def layers(count, tokens):
+        entries = jax.ShapeDtypeStruct((count, tokens, config.num_key_value_heads * config.head_dim), BFLOAT16)
+        return like([cache.KeyValues(entries, entries)] * config.num_hidden_layers, mesh, ("batch", None, "heads"))
+
+    prompts = cache.Prompts(layers(slots, 1536), *like([np.zeros(slots, np.int32)] * 2, mesh, ("batch",)))
+    state = like(idle_rows(rows, search.max_depth, capacity), mesh, ("batch",))
+    rules, kinds = like((jax.tree.map(jnp.asarray, Rules.of(search)), np.zeros(config.vocab_size, np.int32)), mesh)
+    return cache.decode, (config, weights_of(config, mesh), prompts, layers(rows, capacity), state, rules, kinds)

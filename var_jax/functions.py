@@ -1,0 +1,55 @@
+"""A user's own function, named in a config as `path/to/file.py:name` or `package.module:name`."""
+
+import functools
+import hashlib
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from var_jax.errors import UserError, require
+
+
+def is_reference(text: str) -> bool:
+    return ":" in text
+
+
+def require_known(text: str, built_in: Iterable[str], what: str) -> None:
+    known = list(built_in)
+    require(text in known or is_reference(text), f"{what} must be of {known}, or FILE.py:FUNCTION; not '{text}'")
+
+
+def name_of(reference: str) -> str:
+    return reference.rpartition(":")[2]
+
+
+def load(reference: str) -> Callable[..., Any]:
+    function: Any = getattr(_module_of(reference), name_of(reference), None)
+    require(callable(function), f"{reference}: there is no function '{name_of(reference)}' in it")
+    return function
+
+
+def source(reference: str) -> bytes:
+    """The whole file that defines the function."""
+    return Path(_module_of(reference).__file__ or "").read_bytes()
+
+
+def _module_of(reference: str) -> ModuleType:
+    place = reference.rpartition(":")[0]
+    try:
+        return _run(Path(place).expanduser().resolve()) if place.endswith(".py") else importlib.import_module(place)
+    except Exception as error:  # It is the user's own code, and can raise anything.
+        raise UserError(f"cannot load {reference}: {type(error).__name__}: {error}") from error
+
+
+@functools.cache
+def _run(file: Path) -> ModuleType:
+    # Under a name of its own, so that a file called `json.py` hides nothing.
+    name = f"var_jax_user_{hashlib.sha256(bytes(file)).hexdigest()[:12]}"
+    spec: Any = importlib.util.spec_from_file_location(name, file)
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

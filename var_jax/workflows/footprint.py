@@ -1,0 +1,166 @@
+"""The memory and disk that a run takes, worked out from shapes alone.
+
+Weights, state and caches are counted exactly, from the shardings that the run uses. Activations are estimates, whose
+factors are fitted to what XLA allots on an H100.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+
+from var_jax.kernels.logprobs import CHUNK_LOGITS
+from var_jax.qwen.config import QwenConfig
+from var_jax.qwen.inputs import SHORTEST_ROW, bucket
+from var_jax.qwen.model import VISION_PREFIX, shapes, shardings
+from var_jax.search.driver import cache_shape, verifier_search
+from var_jax.search.engine import PREFILL_TOKENS
+from var_jax.search.settings import SearchSettings
+from var_jax.sharding import MeshShape
+from var_jax.training import packing
+from var_jax.training.grpo import rollout_search
+from var_jax.training.trainer import TrainSettings, state_layout
+from var_jax.trajectory.kinds import TAGS
+from var_jax.workflows.settings import RunSettings
+
+QUESTION_TOKENS = 128  # Beside one image of `max_pixels`, unless a prompt's length is given.
+
+Parts = dict[str, int]  # Bytes on one device.
+
+
+class Memory(NamedTuple):
+    """A stage holds some things throughout, and others for one phase of a step."""
+
+    held: Parts
+    phases: dict[str, Parts]
+
+    @property
+    def peak(self) -> int:
+        return sum(self.held.values()) + max(sum(parts.values()) for parts in self.phases.values())
+
+
+class Disk(NamedTuple):
+    peak: int
+    kept: int  # When the stage has finished.
+
+
+def _stages(settings: RunSettings, config: QwenConfig) -> Iterator[tuple[str, TrainSettings, QwenConfig]]:
+    for name, stage in settings.stages.items():
+        config = stage.lora.applied_to(config, tuple(range(len(TAGS))))
+        yield name, stage, config
+
+
+def _bytes(tree: Any) -> int:
+    return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in jax.tree.leaves(tree))
+
+
+def _elements(config: QwenConfig, mesh: MeshShape, names: Iterable[str]) -> int:
+    sizes, placements = shapes(config), shardings(config, mesh.abstract())
+    return sum(math.prod(placements[name].shard_shape(sizes[name])) for name in names)
+
+
+def disk(settings: RunSettings, config: QwenConfig) -> dict[str, Disk]:
+    saving, needs, whole = settings.checkpoints, {}, MeshShape(1, 1, 1)
+    for name, stage, adapted in _stages(settings, config):
+        state = state_layout(adapted, whole.abstract(), stage)
+        model = _bytes(state.weights) if stage.lora.rank else 4 * _elements(adapted, whole, shapes(adapted))
+        validated = bool(settings.validation.data) and name != "pretrain"
+        saves = sum(saving.due(step) for step in range(1, stage.steps + 1))
+        saves += validated * math.ceil(stage.steps / settings.validation.every_steps)
+        kept = min(saves, saving.keep_last + validated + (saving.keep_every and stage.steps // saving.keep_every))
+        # The oldest is deleted only once its successor is whole.
+        needs[name] = Disk(
+            kept * _bytes(state) + max(model, (saves > kept) * _bytes(state)), kept * _bytes(state) + model
+        )
+    return needs
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """Where and on what a run works."""
+
+    mesh: MeshShape  # With no -1.
+    hosts: int
+    itemsize: int  # Of the compute dtype.
+    prompt_tokens: int
+
+    @property
+    def decoding(self) -> MeshShape:
+        return MeshShape(max(self.mesh.data * self.mesh.fsdp // self.hosts, 1), 1, self.mesh.tensor)
+
+
+def usual_prompt_tokens(settings: RunSettings, config: QwenConfig) -> int:
+    image = settings.limits.max_pixels // config.vision.cell_size**2
+    return min(image + QUESTION_TOKENS, settings.limits.max_prompt_tokens)
+
+
+def memory(settings: RunSettings, config: QwenConfig, on: Setting) -> dict[str, Memory]:
+    """For each stage, and for evaluation."""
+    found = {}
+    for name, stage, config in _stages(settings, config):  # noqa: B020 (the last one's is evaluated)
+        state, size = state_layout(config, on.mesh.abstract(), stage), on.itemsize
+        trained, frozen = _bytes(state.weights) // 4, [name for name in shapes(config) if not stage.trains(name)]
+        has_reference = name == "grpo" and settings.grpo.kl_weight > 0
+        held = {
+            "master weights": 4 * trained,
+            "optimiser state": _bytes(state.optimizer),
+            "frozen weights": size * _elements(config, on.mesh, frozen),
+            "KL reference": size * trained * has_reference,
+        }
+        phases = {"update": _update(stage, config, on, trained, settings.search.max_tokens)}
+        # On one replica, frozen weights are laid out for decoding already.
+        copied = [name for name in shapes(config) if stage.trains(name) or on.mesh.fsdp > 1]
+        copy = {"decoding weights": size * _elements(config, on.decoding, copied)}
+        if name == "grpo":
+            search = rollout_search(settings.grpo, settings.search, math.ceil(stage.batch_size / on.hosts))
+            phases["rollouts"] = copy | _search(search, settings.grpo.group_size, config, on)
+        if settings.validation.data and name != "pretrain":
+            phases["validation"] = copy | _search(settings.search, 1, config, on)
+        found[name] = Memory(held, phases)
+    weights = {"decoding weights": on.itemsize * _elements(config, on.decoding, shapes(config))}
+    return found | {"evaluation": Memory(weights, {"search": _search(settings.search, 1, config, on)})}
+
+
+def _layer(config: QwenConfig, tensor: int, wide: float, narrow: float) -> float:
+    """Elements a token, for so many arrays of the MLP's width and of the model's."""
+    return wide * config.intermediate_size / tensor + narrow * config.hidden_size
+
+
+def _update(stage: TrainSettings, config: QwenConfig, on: Setting, trained: int, reply_tokens: int) -> Parts:
+    longest = on.prompt_tokens + packing.reply_room(on.prompt_tokens, reply_tokens, stage.row_tokens)
+    row, tensor, vision = packing.row_room(longest, stage.row_tokens), on.mesh.tensor, config.vision
+    keeps = stage.remat_keeps if stage.remat else "all"
+    wide, narrow = {"nothing": (0, 1), "matmuls": (2, 3.3), "all": (4, 9)}[keeps]
+    per_token = config.num_hidden_layers * _layer(config, tensor, wide, narrow) + _layer(config, tensor, 6, 12)
+    if stage.train_vision:
+        patches = vision.spatial_merge_size**2  # A row of short replies is nearly all image.
+        per_token += patches * vision.depth * (wide * vision.intermediate_size / tensor + narrow * vision.hidden_size)
+    decoder = [name for name in shapes(config) if not name.startswith(VISION_PREFIX)]
+    logits = min(CHUNK_LOGITS, row * config.vocab_size) / tensor
+    return {
+        "gradients": 4 * trained,
+        "rounded weights and their gradients": 2 * on.itemsize * trained,
+        "gathered weights": on.itemsize * _elements(config, on.decoding, decoder) // 4 * (on.mesh.fsdp > 1),
+        "activations": int(stage.rows_per_device * row * on.itemsize * (per_token + row)),
+        "logits": int(stage.rows_per_device * 12 * logits),
+    }
+
+
+def _search(search: SearchSettings, samples: int, config: QwenConfig, on: Setting) -> Parts:
+    replicas, tensor, heads = on.decoding.data, on.mesh.tensor, config.num_key_value_heads
+    per_token = 2 * config.num_hidden_layers * heads * config.head_dim // (tensor if heads % tensor == 0 else 1)
+
+    def cache(search: SearchSettings, samples: int, prompt_tokens: int) -> int:
+        slots, rows, capacity = cache_shape(search, samples, replicas)
+        return slots // replicas * (bucket(prompt_tokens, SHORTEST_ROW) + rows * capacity) * per_token * on.itemsize
+
+    slots, rows, _ = cache_shape(search, samples, replicas)
+    prefilled = max(PREFILL_TOKENS, bucket(on.prompt_tokens))
+    return {
+        "key-value cache": cache(search, samples, on.prompt_tokens),
+        "the verifier's cache": cache(verifier_search(search), 1, QUESTION_TOKENS + search.max_tokens),
+        "activations": int(prefilled * on.itemsize * (per_token + _layer(config, tensor, 3, 8))),
+        "logits": 12 * slots * rows // replicas * config.vocab_size // tensor,
+    }

@@ -1,0 +1,62 @@
+"""The three stages that train: each is a trainer, and the steps that advance it."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import grain
+
+from var_jax.data.pipeline import epochs
+from var_jax.data.record import Records
+from var_jax.data.scenes.lessons import lesson
+from var_jax.data.scenes.model import untrained_policy
+from var_jax.qwen import lora
+from var_jax.qwen.checkpoint import Contents
+from var_jax.qwen.policy import Policy, compute_dtype, with_tags
+from var_jax.sharding import make_mesh
+from var_jax.training import grpo, losses
+from var_jax.training.cold_start import cold_start_trees
+from var_jax.training.sft import sft_steps
+from var_jax.training.trainer import Report, Trainer
+from var_jax.workflows.settings import RunSettings
+
+
+class Stage(NamedTuple):
+    trainer: Trainer
+    steps: Iterator[Report]  # From whichever step the trainer stands at when the first is asked for.
+
+
+def pretrain(settings: RunSettings) -> Stage:
+    stage = settings.pretrain
+    policy = untrained_policy(settings.limits, make_mesh(settings.mesh), compute_dtype(settings.dtype), settings.seed)
+    trainer, lessons = Trainer(policy, stage, losses.cross_entropy), stage.steps * stage.batch_size
+    teach = functools.partial(lesson, stage.level, lessons=lessons, processor=trainer.processor)
+    return Stage(trainer, sft_steps(trainer, grain.MapDataset.range(lessons).map(teach)))
+
+
+def cold_start(model: Contents, records: Records, settings: RunSettings) -> Stage:
+    stage = settings.cold_start
+    trainer = Trainer(_to_train(model, "cold_start", settings), stage, losses.cross_entropy)
+    teach = functools.partial(cold_start_trees, records=records, processor=trainer.processor, settings=stage)
+    return Stage(trainer, sft_steps(trainer, epochs(records, settings.seed).random_map(teach)))
+
+
+def reinforce(model: Contents, records: Records, settings: RunSettings) -> Stage:
+    trainer = grpo.make_trainer(_to_train(model, "grpo", settings), settings.grpo, settings.search)
+    return Stage(trainer, grpo.grpo_steps(trainer, records, settings.grpo, settings.search, settings.seed))
+
+
+FROM_A_MODEL = {"cold_start": cold_start, "grpo": reinforce}
+
+
+def _to_train(model: Contents, name: str, settings: RunSettings) -> Policy:
+    """Only weights that this stage will not save again are rounded to the compute dtype."""
+    stage, mesh, dtype = settings.stages[name], make_mesh(settings.mesh), compute_dtype(settings.dtype)
+    if stage.lora.rank:
+        policy = model.place(mesh, dtype, exact=stage.trains)
+    else:
+        policy = lora.merged(model).place(mesh, dtype, exact=lambda name: True)
+    policy = dataclasses.replace(policy, limits=settings.limits)
+    has_cold_start = "cold_start" in settings.stages  # By the time of GRPO it has added the tags, except in a check.
+    return lora.with_adapters(with_tags(policy) if has_cold_start else policy, stage.lora, settings.seed)
