@@ -39,6 +39,8 @@ def run(main: Callable[[list[str]], None]) -> None:
     # JAX's default of 75% of a GPU is too little for the 3B's training state.
     os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.92")
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # That PyTorch is absent is no news here.
+    # Orbax logs the tracebacks of a failed save, which then ends the command with one message anyway.
+    logging.get_absl_logger().addFilter(lambda record: record.levelname != "ERROR" or "orbax" not in record.pathname)
 
     def parse(argv: list[str]) -> list[str]:
         if {"-h", "--help"} & set(argv):

@@ -10,14 +10,17 @@ from var_jax.qwen import checkpoint
 from var_jax.workflows import models
 
 BOTH = ("cold_start", "grpo")
+# A reward in which a random policy's replies differ.
+VOWELS = "def vowels(record, images, reply):\n    return sum(map(reply.text.count, 'aeiou')) / 100\n"
 
 
 def prepare(folder, **records):
     """Writes a model and data. Returns the changes to the base config that train on them."""
     checkpoint.save(checkpoint.Contents.of(tagged_policy()), folder / "model")
+    (folder / "reward.py").write_text(VOWELS)
     changes = {"model": folder / "model", "mesh.fsdp": 1, "checkpoints.every_steps": 2}
     changes |= {"search.max_tokens": 64, "search.max_depth": 3, "search.rows": 8, "search.validators": ("geometric",)}
-    changes |= {"grpo.group_size": 4, "grpo.rewards.sem": 0}
+    changes |= {"grpo.group_size": 4, "grpo.rewards.sem": 0, "grpo.reward_functions": (f"{folder}/reward.py:vowels",)}
     changes |= in_both(data=write_records(folder / "train.jsonl", 5, **records), steps=4, batch_size=2, row_tokens=128)
     return changes | in_both(**{"remat": False, "optimizer.learning_rate": 1e-3})
 

@@ -3,14 +3,13 @@
 import functools
 import hashlib
 import importlib
-import importlib.util
 import sys
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from var_jax.errors import UserError, require
+from var_jax.storage import Path, absolute
 
 
 def is_reference(text: str) -> bool:
@@ -40,16 +39,17 @@ def source(reference: str) -> bytes:
 def _module_of(reference: str) -> ModuleType:
     place = reference.rpartition(":")[0]
     try:
-        return _run(Path(place).expanduser().resolve()) if place.endswith(".py") else importlib.import_module(place)
+        return _run(absolute(place)) if place.endswith(".py") else importlib.import_module(place)
     except Exception as error:  # It is the user's own code, and can raise anything.
         raise UserError(f"cannot load {reference}: {type(error).__name__}: {error}") from error
 
 
 @functools.cache
 def _run(file: Path) -> ModuleType:
+    sys.path.append(str(file.parent))  # It may import its neighbours, as a script may.
     # Under a name of its own, so that a file called `json.py` hides nothing.
-    name = f"var_jax_user_{hashlib.sha256(bytes(file)).hexdigest()[:12]}"
-    spec: Any = importlib.util.spec_from_file_location(name, file)
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    name = f"var_jax_user_{hashlib.sha256(str(file).encode()).hexdigest()[:12]}"
+    sys.modules[name] = module = ModuleType(name)
+    module.__file__ = str(file)
+    exec(compile(file.read_bytes(), str(file), "exec"), vars(module))
     return module

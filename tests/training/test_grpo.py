@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 import logging
 
 import jax.numpy as jnp
@@ -15,6 +16,7 @@ from var_jax.training import grpo, monitoring
 from var_jax.training.credit import attempts, credited
 from var_jax.training.grpo_settings import GrpoSettings
 from var_jax.training.optimizer import OptimizerSettings
+from var_jax.training.trainer import Trainer
 from var_jax.trajectory.kinds import ANY, Kind, bits
 from var_jax.trajectory.reply import ROOT, Role, Stop, Vertex
 from var_jax.trajectory.text import reply_at
@@ -32,6 +34,7 @@ SETTINGS = GrpoSettings(
     rows_per_device=16,
     remat=False,
 )
+ONE_STEP = dataclasses.replace(SETTINGS, steps=1, kl_weight=0.0, reward_functions=(f"{__file__}:short",))
 
 
 def train(policy, settings, search):
@@ -130,3 +133,33 @@ def test_a_stuck_reward_warns_but_a_perfect_format_does_not(caplog):
             watch.observe(statistics | {"samples": [{"reply": "always this"}]})
     (message,) = caplog.messages
     assert "'acc'" in message and "always this" in message
+
+
+@pytest.fixture(scope="module")
+def sampled():
+    """The first step's targets under the default settings."""
+    seen = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Trainer, "update", lambda _, batch: seen.append(batch.targets) or {})
+        train(tagged_policy(), dataclasses.replace(ONE_STEP, batch_size=1, advantage="centred"), SEARCH)
+    return seen[0]
+
+
+@pytest.mark.parametrize("average", ["tokens", "replies", "budget"])
+def test_each_average_by_hand(sampled, average):
+    """On the sampler's own weights the ratio is 1, so a token's loss is minus its advantage."""
+    lengths = np.array([sampled.weight[sampled.reply == reply].sum() for reply in range(8)])
+    advantages = np.array([sampled.advantage[sampled.reply == reply][0] for reply in range(8)])
+    total = -(lengths * advantages).sum()
+    expected = {"tokens": total / lengths.sum(), "replies": -advantages.mean(), "budget": total / (8 * 96)}
+    settings = dataclasses.replace(ONE_STEP, batch_size=1, advantage="centred", average=average)
+    assert train(tagged_policy(), settings, SEARCH)[0]["loss"] == pytest.approx(expected[average], abs=1e-6)
+    assert min(abs(a - b) for a, b in itertools.combinations(expected.values(), 2)) > 1e-4
+
+
+def test_several_updates_from_one_rollout_batch_move_the_ratio_into_the_clip(log):
+    settings = dataclasses.replace(ONE_STEP, minibatches=2, passes=2, loss="gspo", clip=0.01)
+    trainer = grpo.make_trainer(tagged_policy(), settings, SEARCH)
+    (step,) = grpo.grpo_steps(trainer, RECORDS, settings, SEARCH, seed=0)
+    assert (trainer.step, trainer.state.optimizer[1][0].count) == (1, 4)
+    assert step["clipped"] > 0 == log[0]["clipped"] and step["tokens"] == 2 * log[0]["tokens"]

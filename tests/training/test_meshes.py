@@ -42,8 +42,8 @@ def alone():
 def test_trees_loss_and_gradients_are_those_of_one_device(alone, shape):
     trees, gradients, metrics = sample_and_differentiate(make_mesh(shape))
     assert (trees.tokens.tolist(), trees.parent.tolist()) == (alone[0].tokens.tolist(), alone[0].parent.tolist())
-    assert metrics == pytest.approx(alone[2], abs=1e-5) and abs(metrics["loss"]) > 1e-3
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5, rtol=1e-4), gradients, alone[1])
+    assert abs(metrics["loss"]) > 1e-3
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5, rtol=1e-4), (gradients, metrics), alone[1:])
 
 
 def test_the_decoding_copy_is_cut_by_the_tensor_axis_alone_and_made_only_if_needed():

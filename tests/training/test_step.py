@@ -8,7 +8,7 @@ from tests.helpers import FLOAT32, noise, tagged_policy
 from var_jax.data.prompts import Processor
 from var_jax.data.record import Query
 from var_jax.qwen.model import bind
-from var_jax.sharding import MeshShape, make_mesh, put
+from var_jax.sharding import put
 from var_jax.training import losses, packing, step
 from var_jax.trajectory.tree import CONTEXT, LEARNT, Span, chain
 
@@ -19,12 +19,11 @@ def prompt(*images):
     return Processor.of(tagged_policy()).prompt(Query("What colour?", images)).spans
 
 
-def run(trees, policy=None, *, row_tokens=128, rows=1):
+def run(trees, policy=None, *, row_tokens=128, rows=1, remat=None, extent=None):
     policy = policy or tagged_policy()
-    batch = put(
-        packing.pack(trees, policy.config.vision, row_tokens=row_tokens, rows=rows), policy.mesh, (None, "batch")
-    )
-    objective = step.Objective(policy.config, FLOAT32, losses.cross_entropy)
+    batch = packing.pack(trees, policy.config.vision, row_tokens=row_tokens, rows=rows)
+    batch = put(packing.padded(batch, extent or batch.extent, policy.config.vision), policy.mesh, (None, "batch"))
+    objective = step.Objective(policy.config, FLOAT32, losses.cross_entropy, remat=remat)
     with jax.set_mesh(policy.mesh):
         return jax.device_get(gradient(objective, policy.weights, step.Constants({}, None, policy.kinds), batch))
 
@@ -79,8 +78,26 @@ def test_micro_batches_and_empty_rows_leave_the_gradient_as_it_is(trees, in_one_
     assert_same(run(trees, row_tokens=64, rows=rows), in_one_row)
 
 
-def test_more_devices_leave_the_gradient_as_it_is(trees, in_one_row):
-    assert_same(run(trees, tagged_policy(make_mesh(MeshShape(fsdp=2, tensor=2))), row_tokens=64, rows=2), in_one_row)
+def test_padding_to_another_hosts_extent_leaves_the_gradient_as_it_is(trees, in_one_row):
+    assert_same(run(trees, row_tokens=64, extent=packing.Extent(16, 96, 6, 3)), in_one_row)
+
+
+@pytest.mark.parametrize("keeps", ["nothing", "matmuls"])
+def test_remat_leaves_the_gradient_as_it_is(trees, in_one_row, keeps):
+    assert_same(run(trees, row_tokens=256, remat=keeps), in_one_row)
+
+
+def test_the_more_remat_keeps_the_less_is_computed_again(trees):
+    policy = tagged_policy()
+    batch, constants = packing.pack(trees, policy.config.vision, row_tokens=256, rows=1), ({}, None, policy.kinds)
+
+    def matmuls(remat):
+        objective = step.Objective(policy.config, FLOAT32, losses.cross_entropy, remat=remat)
+        return (
+            gradient.lower(objective, policy.weights, step.Constants(*constants), batch).as_text().count("dot_general")
+        )
+
+    assert matmuls("nothing") > matmuls("matmuls") > matmuls(None)
 
 
 def test_each_tree_keeps_its_own_pixels():

@@ -58,11 +58,7 @@ def test_20_kills_in_every_stage_and_during_saves_change_no_bit(tmp_path):
     torn = 0
     for lines, drafts in moments:
         process = launch("train", *flags, f"--workdir={broken}", env=env)
-        # A launch first drops the lines past its checkpoint, and must get that far before they are counted.
-        before = (broken / "inputs.json").stat().st_mtime_ns if (broken / "inputs.json").exists() else None
-        wait_for(
-            lambda: (broken / "inputs.json").exists() and (broken / "inputs.json").stat().st_mtime_ns != before, process
-        )
+        wait_for(after(0, "inputs.json"), process)
         wait_for(after(lines, drafts), process)
         time.sleep(rng.uniform(0, 0.005 if drafts else 0.08))
         process.kill()

@@ -13,7 +13,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from var_jax.qwen.config import Adapters
-from var_jax.sharding import Axes
+from var_jax.sharding import Axes, constrain
 
 
 def parameter(shape: tuple[int, ...], axes: Axes) -> nnx.Param:
@@ -66,7 +66,7 @@ class Vocabulary(nnx.Module):
         return self.weight[...].at[jnp.array(self.tags)].set(self.tag_rows[...]) if self.tags else self.weight[...]
 
     def __call__(self, tokens: Int[Array, "*batch"]) -> Float[Array, "*batch width"]:
-        found = self.weight[...][tokens]
+        found = constrain(self.weight[...], ("vocab",))[tokens]
         if not self.tags:
             return found
         # Not through `rows`, whose gradient would be as large as the vocabulary.

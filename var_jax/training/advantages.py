@@ -34,6 +34,6 @@ ADVANTAGES = {"standardised": group_advantages, "centred": centred}
 
 
 def advantages_by(rule: str, rewards: Float[np.ndarray, " replies"]) -> Advantages:
-    advantages = np.asarray((ADVANTAGES.get(rule) or functions.load(rule))(rewards), np.float64)
+    advantages = np.asarray((ADVANTAGES.get(rule) or functions.load(rule))(rewards))
     require(advantages.shape == rewards.shape, f"{rule} must return one advantage for each of a group's rewards")
     return advantages

@@ -5,8 +5,9 @@ factors are fitted to what XLA allots on an H100.
 """
 
 import dataclasses
+import functools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +15,7 @@ import jax
 from var_jax.kernels.logprobs import CHUNK_LOGITS
 from var_jax.qwen.config import QwenConfig
 from var_jax.qwen.inputs import SHORTEST_ROW, bucket
-from var_jax.qwen.model import VISION_PREFIX, shapes, shardings
+from var_jax.qwen.model import shapes, shardings
 from var_jax.search.driver import cache_shape, verifier_search
 from var_jax.search.engine import PREFILL_TOKENS
 from var_jax.search.settings import SearchSettings
@@ -56,24 +57,40 @@ def _bytes(tree: Any) -> int:
     return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in jax.tree.leaves(tree))
 
 
-def _elements(config: QwenConfig, mesh: MeshShape, names: Iterable[str]) -> int:
-    sizes, placements = shapes(config), shardings(config, mesh.abstract())
-    return sum(math.prod(placements[name].shard_shape(sizes[name])) for name in names)
+def _state(config: QwenConfig, mesh: MeshShape, stage: TrainSettings) -> tuple[int, int]:
+    """The bytes of the master weights and of the optimiser's state. Only what decides them is in the cache's key."""
+    deciding = {name: getattr(stage, name) for name in ("optimizer", "lora", "train_vision")}
+    return _traced_state(config, mesh, TrainSettings(steps=1, batch_size=1, **deciding))
+
+
+@functools.cache
+def _traced_state(config: QwenConfig, mesh: MeshShape, stage: TrainSettings) -> tuple[int, int]:
+    state = state_layout(config, mesh.abstract(), stage)
+    return _bytes(state.weights), _bytes(state.optimizer)
+
+
+@functools.cache
+def _shard_sizes(config: QwenConfig, mesh: MeshShape) -> dict[str, int]:
+    placements = shardings(config, mesh.abstract())
+    return {name: math.prod(placements[name].shard_shape(shape)) for name, shape in shapes(config).items()}
+
+
+def _elements(config: QwenConfig, mesh: MeshShape, counts: Callable[[str], bool] = bool) -> int:
+    """Of the weights whose names count, on one device."""
+    return sum(size for name, size in _shard_sizes(config, mesh).items() if counts(name))
 
 
 def disk(settings: RunSettings, config: QwenConfig) -> dict[str, Disk]:
     saving, needs, whole = settings.checkpoints, {}, MeshShape(1, 1, 1)
     for name, stage, adapted in _stages(settings, config):
-        state = state_layout(adapted, whole.abstract(), stage)
-        model = _bytes(state.weights) if stage.lora.rank else 4 * _elements(adapted, whole, shapes(adapted))
+        weights, moments = _state(adapted, whole, stage)
+        model, state = weights if stage.lora.rank else 4 * _elements(adapted, whole), weights + moments
         validated = bool(settings.validation.data) and name != "pretrain"
         saves = sum(saving.due(step) for step in range(1, stage.steps + 1))
         saves += validated * math.ceil(stage.steps / settings.validation.every_steps)
         kept = min(saves, saving.keep_last + validated + (saving.keep_every and stage.steps // saving.keep_every))
         # The oldest is deleted only once its successor is whole.
-        needs[name] = Disk(
-            kept * _bytes(state) + max(model, (saves > kept) * _bytes(state)), kept * _bytes(state) + model
-        )
+        needs[name] = Disk(kept * state + max(model, (saves > kept) * state), kept * state + model)
     return needs
 
 
@@ -98,29 +115,31 @@ def usual_prompt_tokens(settings: RunSettings, config: QwenConfig) -> int:
 
 def memory(settings: RunSettings, config: QwenConfig, on: Setting) -> dict[str, Memory]:
     """For each stage, and for evaluation."""
-    found = {}
-    for name, stage, config in _stages(settings, config):  # noqa: B020 (the last one's is evaluated)
-        state, size = state_layout(config, on.mesh.abstract(), stage), on.itemsize
-        trained, frozen = _bytes(state.weights) // 4, [name for name in shapes(config) if not stage.trains(name)]
-        has_reference = name == "grpo" and settings.grpo.kl_weight > 0
-        held = {
-            "master weights": 4 * trained,
-            "optimiser state": _bytes(state.optimizer),
-            "frozen weights": size * _elements(config, on.mesh, frozen),
-            "KL reference": size * trained * has_reference,
-        }
-        phases = {"update": _update(stage, config, on, trained, settings.search.max_tokens)}
-        # On one replica, frozen weights are laid out for decoding already.
-        copied = [name for name in shapes(config) if stage.trains(name) or on.mesh.fsdp > 1]
-        copy = {"decoding weights": size * _elements(config, on.decoding, copied)}
-        if name == "grpo":
-            search = rollout_search(settings.grpo, settings.search, math.ceil(stage.batch_size / on.hosts))
-            phases["rollouts"] = copy | _search(search, settings.grpo.group_size, config, on)
-        if settings.validation.data and name != "pretrain":
-            phases["validation"] = copy | _search(settings.search, 1, config, on)
-        found[name] = Memory(held, phases)
-    weights = {"decoding weights": on.itemsize * _elements(config, on.decoding, shapes(config))}
+    found = {name: _training(name, adapted, settings, on) for name, _, adapted in _stages(settings, config)}
+    weights = {"decoding weights": on.itemsize * _elements(config, on.decoding)}
     return found | {"evaluation": Memory(weights, {"search": _search(settings.search, 1, config, on)})}
+
+
+def _training(name: str, config: QwenConfig, settings: RunSettings, on: Setting) -> Memory:
+    stage, has_reference = settings.stages[name], name == "grpo" and settings.grpo.kl_weight > 0
+    (master, moments), trained = _state(config, on.mesh, stage), _elements(config, on.mesh, stage.trains)
+    held = {
+        "master weights": master,
+        "optimiser state": moments,
+        "frozen weights": on.itemsize * (_elements(config, on.mesh) - trained),
+        "KL reference": on.itemsize * trained * has_reference,
+    }
+    phases = {"update": _update(stage, config, on, trained, settings.search.max_tokens)}
+    # Without FSDP, frozen weights are laid out for decoding already.
+    copy = {
+        "decoding weights": on.itemsize * _elements(config, on.decoding, bool if on.mesh.fsdp > 1 else stage.trains)
+    }
+    if name == "grpo":
+        search = rollout_search(settings.grpo, settings.search, math.ceil(stage.batch_size / on.hosts))
+        phases["rollouts"] = copy | _search(search, settings.grpo.group_size, config, on)
+    if settings.validation.data and name != "pretrain":
+        phases["validation"] = copy | _search(settings.search, 1, config, on)
+    return Memory(held, phases)
 
 
 def _layer(config: QwenConfig, tensor: int, wide: float, narrow: float) -> float:
@@ -137,12 +156,11 @@ def _update(stage: TrainSettings, config: QwenConfig, on: Setting, trained: int,
     if stage.train_vision:
         patches = vision.spatial_merge_size**2  # A row of short replies is nearly all image.
         per_token += patches * vision.depth * (wide * vision.intermediate_size / tensor + narrow * vision.hidden_size)
-    decoder = [name for name in shapes(config) if not name.startswith(VISION_PREFIX)]
     logits = min(CHUNK_LOGITS, row * config.vocab_size) / tensor
     return {
         "gradients": 4 * trained,
         "rounded weights and their gradients": 2 * on.itemsize * trained,
-        "gathered weights": on.itemsize * _elements(config, on.decoding, decoder) // 4 * (on.mesh.fsdp > 1),
+        "gathered weights": on.itemsize * _elements(config, on.decoding) // 4 * (on.mesh.fsdp > 1),
         "activations": int(stage.rows_per_device * row * on.itemsize * (per_token + row)),
         "logits": int(stage.rows_per_device * 12 * logits),
     }
