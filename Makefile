@@ -13,9 +13,9 @@ demo: $(VENV)/.has-package
 test: $(VENV)/.has-test
 	$(BIN)/pytest -n 2 --dist=loadgroup $(ARGS)
 
-# Adds PyTorch, a pretrained decoder from the hub and, if VAR_JAX_REFERENCE is set, the files in that folder.
+# Adds PyTorch, the slow tests, a pretrained decoder from the hub and, if VAR_JAX_REFERENCE is set, the files in that folder.
 test-all: $(VENV)/.has-test $(VENV)/.has-parity
-	$(BIN)/pytest -n 2 --dist=loadgroup -m "$(if $(VAR_JAX_REFERENCE),,not reference)" $(ARGS)
+	$(BIN)/pytest -n 2 --dist=loadgroup -m "not gpu$(if $(VAR_JAX_REFERENCE),, and not reference)" $(ARGS)
 
 # mypy and import-linter read the package as it is installed, with configs/ and experiments/ inside it.
 lint: $(VENV)/.has-lint

@@ -6,7 +6,7 @@ from setuptools import find_packages, setup
 
 setup(
     name="var-jax",
-    version="0.1.0",
+    version="0.2.0",
     description="Visual Attention Reasoning in JAX: Qwen2.5-VL, SFT, GRPO and a tree search that backtracks.",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -41,7 +41,7 @@ setup(
         "transformers>=5.17",
     ],
     extras_require={
-        "test": ["gcp-storage-emulator>=2026.7", "pytest>=8", "pytest-xdist>=3.6", "scipy>=1.13"],
+        "test": ["gcp-storage-emulator>=2026.7", "portpicker>=1.6", "pytest>=8", "pytest-xdist>=3.6", "scipy>=1.13"],
         # The reference implementation is pinned: some releases misplace still images in M-RoPE.
         "parity": ["torch==2.13.0", "transformers==5.27.1"],
         "lint": ["import-linter==2.18", "mypy==2.5.0", "ruff==0.17.8"],

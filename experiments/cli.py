@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from absl import app, flags, logging
 from var_jax.errors import Stopped, UserError, require
 
 MODEL_HELP = "A hub id, a Hugging Face folder, a workdir, or one's stage or checkpoint: W:cold_start, W:best, W:1200."
+_SAVING = re.compile("/(orbax|asyncio)/")
 COMMANDS = {
     "demo": "Run the whole method on the built-in scenes.",
     "train": "Run a config's stages: cold start, GRPO, evaluation.",
@@ -28,7 +30,7 @@ def dispatch() -> None:
     if name in ("-h", "--help"):
         print(usage)
     elif name in COMMANDS:
-        sys.argv[:2] = [f"var-jax {name}"]
+        sys.argv[:2] = ["var-jax"]  # absl names the process by this, and a space would hide it from Slurm's signals.
         run(importlib.import_module(f"var_jax.experiments.{name}").main)
     else:
         sys.exit(f"error: there is no command '{name}'\n\n{usage}")
@@ -39,8 +41,8 @@ def run(main: Callable[[list[str]], None]) -> None:
     # JAX's default of 75% of a GPU is too little for the 3B's training state.
     os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.92")
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # That PyTorch is absent is no news here.
-    # Orbax logs the tracebacks of a failed save, which then ends the command with one message anyway.
-    logging.get_absl_logger().addFilter(lambda record: record.levelname != "ERROR" or "orbax" not in record.pathname)
+    # Orbax and its tasks log the tracebacks of a failed save, which then ends the command with one message anyway.
+    logging.get_absl_handler().addFilter(lambda record: not (record.exc_info and _SAVING.search(record.pathname)))
 
     def parse(argv: list[str]) -> list[str]:
         if {"-h", "--help"} & set(argv):

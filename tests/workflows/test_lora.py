@@ -118,6 +118,7 @@ def test_the_export_reports_what_bfloat16_loses_and_suppresses_the_backtrack(run
     generation = json.loads((tmp_path / "generation_config.json").read_text())
     assert {added["<backtrack>"], added["<|image_pad|>"]} <= set(generation["suppress_tokens"])
     assert generation["eos_token_id"] == [added["<|im_end|>"], added["<|endoftext|>"]]
+    assert len({file.stat().st_mode for file in tmp_path.iterdir()}) == 1
     assert var_jax.load(tmp_path).settings.max_tokens == 128
     with pytest.raises(UserError, match="is not empty"):
         export(str(run[0]), tmp_path)

@@ -1,8 +1,11 @@
 """The one-card configs on random weights of the real shapes. `pytest -s -m gpu` shows the figures."""
 
 import json
+import os
 import re
 import shutil
+import subprocess
+import sys
 
 import pytest
 from var_jax.experiments.config_flag import resolve
@@ -49,3 +52,24 @@ def test_a_run_ends_with_sampler_and_trainer_close(flags, tmp_path):
     )
     assert lines[1]["loss"] < lines[0]["loss"] and not any(line["skipped_steps"] for line in lines)
     assert lines[2]["kl"] < 1e-3 and max(line["logprob_gap"] for line in lines[2:]) < 0.05
+
+
+LOAD = """
+import resource, sys, jax, transformers.models.qwen2, var_jax.workflows.assistant as assistant
+def peak():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+jax.numpy.zeros(1).block_until_ready()
+assistant.models.checkpoint.load_tokenizer(assistant.models.locate(sys.argv[1]).folder)
+before = peak()
+assistant.load(sys.argv[1])
+print(peak() - before)
+"""
+
+
+def test_loading_the_7b_takes_no_more_of_the_hosts_memory_than_its_largest_file_and_2_gb(tmp_path):
+    model = write_random_model(tmp_path / "model", PRESETS["7b"])
+    largest = max(file.stat().st_size for file in model.iterdir())
+    used = int(subprocess.check_output([sys.executable, "-P", "-c", LOAD, model], env=os.environ | ON_THE_GPU))
+    shutil.rmtree(model)
+    print(f"Loading took {used / 1e9:.1f} GB; the largest file has {largest / 1e9:.1f} GB.")
+    assert used <= largest + 2e9

@@ -88,7 +88,7 @@ def test_a_live_run_is_left_alone_and_a_full_disk_leaves_the_last_checkpoint_who
 
     process = launch("train", *flags)
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (40_000, 40_000))  # Room for the logs, but for no weights.
-    assert "cannot save a checkpoint" in finish(process, 1)[1]
+    assert "File too large. Earlier checkpoints are whole" in process.communicate()[1] and process.returncode == 1
     assert saved_steps(Path(folder)) == [step] and snapshot(folder / str(step)) == before
 
     finish(launch("train", *flags))

@@ -89,9 +89,9 @@ def from_json(model: dict[str, Any], preprocessor: dict[str, Any]) -> QwenConfig
     require(scaling in ("default", "mrope"), f"rotary scaling '{scaling}' is not supported")
     require(not text.get("use_sliding_window"), "sliding-window attention in the decoder is not supported")
     vision = VisionConfig(**_fields(VisionConfig, preprocessor | model.get("vision_config", {})))
-    adapters = {"adapters": Adapters(**_fields(Adapters, model["adapters"]))} if "adapters" in model else {}
+    adapters = Adapters(**_fields(Adapters, model["adapters"])) if "adapters" in model else None
     try:
-        config = QwenConfig(**_fields(QwenConfig, text | rope) | adapters, vision=vision)
+        config = QwenConfig(**_fields(QwenConfig, text | rope | {"adapters": adapters}), vision=vision)
     except TypeError as error:
         raise UserError(f"config.json is incomplete: {error}") from error
     require(2 * sum(config.mrope_section) == config.head_dim, "mrope_section must add up to half the head size")

@@ -139,8 +139,11 @@ def place(tensor: Tensor, placement: NamedSharding, dtype: DTypeLike) -> jax.Arr
 
 def write_file(tensors: Mapping[str, Tensor], file: Path) -> None:
     arrays: dict[str, Any] = {name: tensor.read() for name, tensor in tensors.items()}
+    file.touch()
+    usual = file.stat().st_mode  # safetensors would leave the file readable by its owner alone.
     try:
         safetensors.numpy.save_file(arrays, file, metadata={"format": "pt"})
+        file.chmod(usual)
     except safetensors.SafetensorError as error:
         raise UserError(f"cannot write {file}: {error}") from error
 

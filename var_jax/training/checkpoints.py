@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import os
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -90,7 +91,8 @@ class Checkpoints:
         try:
             yield
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
-            cause = found[1] if (found := re.search(r"\[OS error \d+: (.*?)\]", str(error))) else str(error)
+            code = re.search(r"os_error_code='(\d+)'", str(error))
+            cause = os.strerror(int(code[1])) if code else str(error).partition(" [")[0]
             fix = "Earlier checkpoints are whole; mend that and run the same command again"
             raise UserError(f"cannot save a checkpoint in {self._folder}: {cause}. {fix}") from error
 

@@ -9,8 +9,10 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-import tensorboardX
 import tqdm
+from tensorboardX import summary
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from var_jax import hosts, storage
 from var_jax.storage import Path
@@ -41,9 +43,11 @@ class Logbook(contextlib.ExitStack):
         with storage.atomically(Path(self._local) / METRICS) as draft:
             draft.write_text("".join(json.dumps(line) + "\n" for line in kept))
         self._file = self.enter_context((self._local / METRICS).open("a", buffering=1))
+        # Not a SummaryWriter: on a full disk its thread dies, and the run then waits for it for ever.
+        (curves := self._local / "tensorboard" / stage).mkdir(parents=True, exist_ok=True)
+        self._board = self.enter_context(contextlib.closing(EventsWriter(str(curves / "events"))))
+        self._board.write_event(Event(step=steps.start + 1, session_log=SessionLog(status=SessionLog.START)))
         self.callback(self.flush)
-        curves = str(self._local / "tensorboard" / stage)
-        self._board = self.enter_context(tensorboardX.SummaryWriter(curves, purge_step=steps.start + 1))
         self._bar = self.enter_context(
             tqdm.tqdm(None, stage, steps.stop, unit="step", mininterval=1, initial=steps.start)
         )
@@ -54,22 +58,21 @@ class Logbook(contextlib.ExitStack):
             return
         seconds = time.perf_counter() - self._clock
         self._step, self._clock = self._step + 1, self._clock + seconds
-        line = {"stage": self.stage, "step": self._step}
+        line: dict[str, Any] = {"stage": self.stage, "step": self._step}
         for name, value in {**report, "seconds": seconds, "tokens_per_second": report["tokens"] / seconds}.items():
-            if name == "samples":
-                line[name] = value
-                # Indented, a reply is shown as text and not rendered as Markdown.
-                self._board.add_text(name, "\n\n".join(f"    {json.dumps(sample)}" for sample in value), self._step)
-            elif math.isfinite(value):
-                line[name] = value
-                self._board.add_scalar(name, value, self._step)
-            else:
-                line[name] = None
+            line[name] = value if name == "samples" or math.isfinite(value) else None
+            if name == "samples":  # Indented, a reply is shown as text and not rendered as Markdown.
+                self._draw(summary.text(name, "\n\n".join(f"    {json.dumps(sample)}" for sample in value)))
+            elif line[name] is not None:
+                self._draw(summary.scalar(name, value))
         self._file.write(json.dumps(line) + "\n")
         self._bar.set_postfix({name: f"{report[name]:.3f}" for name in _ON_THE_BAR if name in report}, refresh=False)
         self._bar.update()
         if self._clock - self._flushed > FLUSH_SECONDS:
             self.flush()
+
+    def _draw(self, point: Any) -> None:
+        self._board.write_event(Event(wall_time=time.time(), step=self._step, summary=point))
 
     def flush(self) -> None:
         self._flushed = time.perf_counter()

@@ -29,9 +29,9 @@ class Trial(NamedTuple):
         return (self.compile_seconds + self.steps * self.step_seconds) / 3600
 
 
-def check(settings: RunSettings, workdir: str | os.PathLike[str]) -> dict[str, Trial]:
+def check(settings: RunSettings, place: str | os.PathLike[str]) -> dict[str, Trial]:
     """Each stage starts from the config's model, since two steps of the one before would change next to nothing."""
-    workdir = storage.absolute(workdir)
+    workdir = storage.absolute(place)
     hosts.on_first(claim.check_free, workdir, "train", settings)
     data, trials = preflight(settings, workdir, may_write=False).data, {}
     with contextlib.ExitStack() as stack:
@@ -59,9 +59,9 @@ def _compilations() -> Iterator[list[tuple[float, float]]]:
     """When JAX began and ended each tracing, lowering and compilation."""
     spans = []
 
-    def listen(event: str, start: float, end: float, **_: Any) -> None:
+    def listen(event: str, start_time: float, end_time: float, **_: Any) -> None:
         if event.startswith("/jax/core/compile/"):
-            spans.append((start, end))
+            spans.append((start_time, end_time))
 
     jax.monitoring.register_event_time_span_listener(listen)
     try:

@@ -74,13 +74,13 @@ def validate(trainer: Trainer, records: Records | None, settings: RunSettings) -
     return {f"validation/{name}": scores[name] for name in ("accuracy", "iou", "tokens") if scores[name] is not None}
 
 
-def evaluate(settings: RunSettings, model: str, workdir: str | os.PathLike[str]) -> dict[str, Any]:
+def evaluate(settings: RunSettings, model: str, place: str | os.PathLike[str]) -> dict[str, Any]:
     """Scores `model` on the config's evaluation data, as the row "model"."""
     require(settings.evaluation.data, "there is nothing to evaluate on; set --config.evaluation.data")
     require_exists(settings.evaluation.data)
     make_mesh(settings.mesh)
     in_order(settings.search.active_validators)
-    workdir, settings = storage.absolute(workdir), dataclasses.replace(settings, model=models.locate(model).name)
+    workdir, settings = storage.absolute(place), dataclasses.replace(settings, model=models.locate(model).name)
     with claim.exclusive(workdir, "evaluate", settings), models.opened(settings.model) as (_, contents, _):
         processor = Processor(contents.tokenizer, contents.config.vision, settings.limits)
         records = open_records(settings.evaluation.data, processor, workdir)

@@ -46,10 +46,10 @@ class Export(NamedTuple):
     backtrack: int | None
 
 
-def export(model: str, out: str | os.PathLike[str], dtype: str = "auto") -> Export:
+def export(model: str, place: str | os.PathLike[str], dtype: str = "auto") -> Export:
     """By default the dtype is the narrowest that gives the model as it was trained."""
     require(dtype in ("auto", *DTYPES), f"--dtype is auto, {', '.join(DTYPES)}; not '{dtype}'")
-    out = storage.absolute(out)
+    out = storage.absolute(place)
     is_free = not out.exists() or (out.is_dir() and not any(out.iterdir()))
     require(is_free, f"{out} is not empty; choose another --out")
     with models.opened(model) as (_, contents, stamp), storage.atomically(out) as draft:

@@ -24,9 +24,9 @@ from var_jax.workflows.preflight import digests, preflight
 from var_jax.workflows.settings import RunSettings
 
 
-def train(settings: RunSettings, workdir: str | os.PathLike[str]) -> dict[str, Any]:
-    """Does what `workdir` does not yet hold. Returns the scores, if the config evaluates."""
-    workdir = storage.absolute(workdir)
+def train(settings: RunSettings, place: str | os.PathLike[str]) -> dict[str, Any]:
+    """Does what the workdir at `place` does not yet hold. Returns the scores, if the config evaluates."""
+    workdir = storage.absolute(place)
     with claim.exclusive(workdir, "train", settings):
         inputs = preflight(settings, workdir)
         hosts.on_first(lambda: claim.record(workdir, "train", settings, digests(settings, inputs)))
@@ -82,7 +82,7 @@ def _evaluate(made: Mapping[str, str], records: Records, settings: RunSettings, 
         "cold_start_search": ("cold_start", settings.search),
         "var": ("grpo", settings.search),
     }
-    results = {}
+    results: dict[str, Any] = {}
     for stage, name in made.items():
         with models.opened(name) as model:
             searches = {row: search for row, (after, search) in rows.items() if after == stage}
