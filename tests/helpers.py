@@ -20,6 +20,11 @@ from var_jax.qwen.model import bind, random_weights, shapes
 from var_jax.qwen.policy import Limits, Policy, with_tags
 from var_jax.qwen.tensors import Tensor
 from var_jax.sharding import MeshShape, make_mesh
+from var_jax.training import losses
+from var_jax.training.optimizer import OptimizerSettings
+from var_jax.training.step import Constants, Objective
+from var_jax.training.trainer import TrainSettings, state_layout
+from var_jax.training.update import Update
 from var_jax.trajectory.kinds import Kind
 from var_jax.trajectory.tree import Span, chain, lay_out
 
@@ -81,7 +86,7 @@ def noise(width, height, seed=0):
 @functools.partial(jax.jit, static_argnums=0)
 def all_logits(config, weights, inputs):
     model = bind(config, weights)
-    return model(inputs)[0] @ model.head.T
+    return model.output_vocabulary.as_head()(model(inputs)[0])
 
 
 def fresh_logits(policy, spans, reply=()):
@@ -89,6 +94,20 @@ def fresh_logits(policy, spans, reply=()):
     root = chain([*spans, Span(reply)] if len(reply) else spans)
     inputs = collate([lay_out([root], bucket(len(root), 256))], policy.config.vision)
     return np.asarray(all_logits(policy.config, policy.weights, inputs))[0, : len(root)]
+
+
+@functools.cache
+def update_for(config, mesh, loss=losses.cross_entropy, **scoring):
+    settings = TrainSettings(steps=1, batch_size=1, optimizer=OptimizerSettings(1.0), train_vision=True)
+    return Update(Objective(config, FLOAT32, loss, **scoring), None, state_layout(config, mesh, settings))
+
+
+def gradient_of(policy, batch, **objective):
+    """Of every weight, with the loss and what it logs."""
+    update = update_for(policy.config, policy.mesh, **objective)
+    gradients, metrics = update.gradient(policy.weights, Constants({}, None, policy.kinds), batch)
+    del metrics["tokens"]
+    return jax.device_get(gradients), metrics
 
 
 def write_random_model(folder, config):

@@ -15,7 +15,8 @@ from var_jax.search.rows import idle_rows
 from var_jax.sharding import sharding, ways
 from var_jax.training import grpo, packing, step
 from var_jax.training.optimizer import make_optimizer
-from var_jax.training.trainer import jitted_update, state_layout
+from var_jax.training.trainer import state_layout
+from var_jax.training.update import Update
 from var_jax.trajectory.tree import LEARNT, Span
 
 BFLOAT16 = jnp.dtype("bfloat16")
@@ -31,12 +32,12 @@ def weights_of(config, mesh):
     return {name: jax.ShapeDtypeStruct(s, BFLOAT16, sharding=placements[name]) for name, s in shapes(config).items()}
 
 
-def update_program(config, mesh, settings):
-    """GRPO's jitted update and its arguments, for groups of 8 replies of 384 tokens on an image of 896 x 896."""
+def update_programs(config, mesh, settings):
+    """GRPO's programs, each with its arguments, for groups of 8 replies of 384 tokens on an image of 896 x 896."""
     config, rows = settings.lora.applied_to(config, TAGS), ways(mesh, "batch")
     prompt = Processor.of(tagged_policy()).prompt(Query("What colour is the ring? " * 16, (noise(896, 896),)))
     trees = packing.under(prompt.spans, [[Span([20] * 384, LEARNT)]] * 8, settings.row_tokens)
-    batch = packing.pack(trees * 2 * rows, config.vision, row_tokens=settings.row_tokens, rows=rows)
+    batch = packing.pack(trees * rows, config.vision, row_tokens=settings.row_tokens, rows=rows)
 
     frozen, layout = weights_of(config, mesh), state_layout(config, mesh, settings)
     reference = {name: frozen.pop(name) for name in layout.weights}
@@ -44,8 +45,13 @@ def update_program(config, mesh, settings):
     constants = step.Constants(frozen, reference if settings.kl_weight else None, kinds)
     remat = settings.remat_keeps if settings.remat else None
     objective = step.Objective(config, BFLOAT16, grpo.make_loss(settings), remat=remat)
-    update = jitted_update(objective, make_optimizer(settings.optimizer, TAGS), layout)
-    return update, (layout, constants, like(batch, mesh, (None, "batch")), like(np.float32(0), mesh))
+    update, scalar = Update(objective, make_optimizer(settings.optimizer, TAGS), layout), like(np.float32(0), mesh)
+    micro_batch = like(jax.tree.map(lambda x: x[0], batch), mesh, ("batch",))
+    return {
+        "begin": (update.begin, (layout.weights,)),
+        "accumulate": (update.accumulate, (layout.weights, reference, constants, micro_batch, scalar)),
+        "apply": (update.apply, (layout, layout.weights, scalar)),
+    }
 
 
 def decode_program(config, mesh, search):

@@ -96,3 +96,8 @@ def constrain(array: jax.Array, axes: Axes) -> jax.Array:
     """Pins an activation's layout, under `jax.set_mesh`."""
     mesh = jax.sharding.get_abstract_mesh()
     return array if mesh.empty else jax.lax.with_sharding_constraint(array, spec(mesh, axes, array.shape))
+
+
+def device_kind() -> str:
+    """Of the mesh in force if there is one, so that a program for any device can be lowered anywhere."""
+    return (jax.sharding.get_abstract_mesh().abstract_device or jax.devices()[0]).device_kind

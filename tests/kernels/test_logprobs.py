@@ -17,10 +17,12 @@ def test_chunks_match_a_softmax_over_the_allowed_tokens(monkeypatch):
     allowed = (rng.integers(ANY, size=(2, 23)) | 1 << kinds[tokens]).astype(np.int32)
 
     def chunked(hidden, head):
-        return logprobs.chunked_logprobs(hidden, head, kinds, allowed, tokens, 0.6, wanted)
+        return logprobs.chunked_logprobs(
+            hidden, lambda x: logprobs.logits_of(x, head), kinds, allowed, tokens, 0.6, wanted
+        )
 
     def whole(hidden, head):
-        return [wanted * x for x in logprobs.plain_logprobs(hidden, head, kinds, allowed, tokens, 0.6)]
+        return [wanted * x for x in logprobs.plain_logprobs(hidden, lambda x: x @ head.T, kinds, allowed, tokens, 0.6)]
 
     chances = scipy.special.softmax(np.where(allowed[..., None] >> kinds & 1, hidden @ head.T / 0.6, -np.inf), -1)
     expected = np.log(np.take_along_axis(chances, tokens[..., None], -1)[..., 0]), scipy.stats.entropy(chances, axis=-1)
@@ -37,7 +39,9 @@ def test_neither_pass_holds_all_logits():
     )
 
     def loss(hidden, head, kinds, tokens):
-        return logprobs.chunked_logprobs(hidden, head, kinds, tokens, tokens, 1.0, tokens > 0)[0].sum()
+        return logprobs.chunked_logprobs(
+            hidden, lambda x: logprobs.logits_of(x, head), kinds, tokens, tokens, 1.0, tokens > 0
+        )[0].sum()
 
     lowered = jax.jit(jax.grad(loss, (0, 1))).lower(
         floats(1, length, 16), floats(vocab, 16), ints(vocab), ints(1, length)

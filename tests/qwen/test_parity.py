@@ -1,11 +1,10 @@
 """The port against transformers, on small random checkpoints that transformers wrote."""
 
-import jax
 import numpy as np
 import pytest
 import scipy.special
 
-from tests.helpers import FLOAT32, all_logits, fresh_logits, noise, one_device, tokenizer
+from tests.helpers import FLOAT32, all_logits, fresh_logits, gradient_of, noise, one_device, tokenizer
 from var_jax.data.prompts import Processor
 from var_jax.data.record import Query
 from var_jax.qwen import checkpoint
@@ -13,7 +12,7 @@ from var_jax.qwen.inputs import collate
 from var_jax.qwen.tensors import release_name
 from var_jax.search.driver import Request, Searcher
 from var_jax.search.settings import SearchSettings
-from var_jax.training import losses, packing, step
+from var_jax.training import packing
 from var_jax.trajectory.kinds import token_mask
 from var_jax.trajectory.tree import chain, lay_out
 
@@ -80,9 +79,7 @@ def test_gradients(pair, torch_reference):
     batch = packing.pack(
         [chain(prompt_for(policy, images).spans, [said])], policy.config.vision, row_tokens=128, rows=1
     )
-    objective = step.Objective(policy.config, FLOAT32, losses.cross_entropy, remat="nothing")
-    constants = step.Constants({}, None, policy.kinds)
-    gradients, metrics = jax.jit(step.gradient, static_argnums=0)(objective, policy.weights, constants, batch)
+    gradients, metrics = gradient_of(policy, batch, remat="nothing")
     assert metrics["loss"] == pytest.approx(loss, abs=1e-5)
     assert set(map(release_name, expected)) == set(gradients)
     for name, gradient in expected.items():

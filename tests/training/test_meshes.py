@@ -6,15 +6,15 @@ import jax
 import numpy as np
 import pytest
 
-from tests.helpers import one_device, tagged_policy
+from tests.helpers import gradient_of, one_device, tagged_policy
 from tests.training.test_grpo import RECORDS, SEARCH, SETTINGS
 from var_jax.data.prompts import Processor
 from var_jax.errors import UserError
 from var_jax.qwen.model import shardings
 from var_jax.qwen.policy import for_decoding
 from var_jax.search.driver import Searcher
-from var_jax.sharding import MeshShape, make_mesh, put, ways
-from var_jax.training import grpo, packing, step
+from var_jax.sharding import MeshShape, make_mesh, ways
+from var_jax.training import grpo, packing
 from var_jax.trajectory.tree import lay_out
 
 MATRIX = "model.layers.0.mlp.up_proj.weight"
@@ -26,10 +26,8 @@ def sample_and_differentiate(mesh):
     searcher = Searcher(policy, dataclasses.replace(SEARCH, temperature=SETTINGS.temperature))
     trees = [tree for group in grpo.rollouts(searcher, items, SETTINGS, (0,)) for tree in group.trees]
     batch = packing.pack(trees, policy.config.vision, row_tokens=192, rows=ways(mesh, "batch"))
-    objective = step.Objective(policy.config, policy.dtype, grpo.make_loss(SETTINGS), SETTINGS.temperature, "nothing")
-    arguments = policy.weights, step.Constants({}, None, policy.kinds), put(batch, mesh, (None, "batch"))
-    with jax.set_mesh(mesh):
-        return lay_out(trees), *jax.device_get(jax.jit(step.gradient, static_argnums=0)(objective, *arguments))
+    scoring = {"loss": grpo.make_loss(SETTINGS), "temperature": SETTINGS.temperature, "remat": "nothing"}
+    return lay_out(trees), *gradient_of(policy, batch, **scoring)
 
 
 @pytest.fixture(scope="module")

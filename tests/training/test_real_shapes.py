@@ -8,7 +8,7 @@ import pytest
 from var_jax.experiments.config_flag import resolve
 
 from tests.helpers import tagged_policy
-from tests.programs import decode_program, update_program
+from tests.programs import decode_program, update_programs
 from var_jax.qwen.config import PRESETS
 from var_jax.sharding import MeshShape, decoding_mesh, make_mesh
 from var_jax.workflows.plan import plan
@@ -31,20 +31,23 @@ def moved(program, collectives):
 def test_the_update_compiles_for_8_devices_with_all_its_state_sharded_as_planned():
     settings = resolve("var_7b", [])
     mesh = make_mesh(settings.mesh)
-    update, arguments = update_program(SEVEN, mesh, settings.grpo)
-    program = compiled(mesh, update, arguments)
+    sizes = {}
+    for name, (jitted, arguments) in update_programs(SEVEN, mesh, settings.grpo).items():
+        program = compiled(mesh, jitted, arguments)
+        sizes[name] = program.memory_analysis()
+        results = jax.tree.map(
+            lambda x, at: x.update(sharding=at), jax.eval_shape(jitted, *arguments), program.output_shardings
+        )
+        matrices = [leaf for leaf in jax.tree.leaves((arguments, results)) if leaf.ndim > 1]
+        assert len(matrices) > 3 * 7 * 28
+        assert all(math.prod(leaf.sharding.shard_shape(leaf.shape)) == leaf.size // 8 for leaf in matrices)
 
-    (state, constants, *_), _ = program.input_shardings
-    placed = jax.tree.map(lambda x, placement: x.update(sharding=placement), arguments[:2], (state, constants))
-    matrices = [leaf for leaf in jax.tree.leaves(placed) if leaf.ndim > 1]
-    assert len(matrices) > 4 * 7 * 28
-    assert all(math.prod(leaf.sharding.shard_shape(leaf.shape)) == leaf.size // 8 for leaf in matrices)
-    assert program.output_shardings[0] == state
-
-    planned, sizes = plan(settings, "a100-80"), program.memory_analysis()
-    held = planned.memory["grpo"].held
-    assert sizes.argument_size_in_bytes == pytest.approx(sum(held.values()), rel=0.01)
-    assert sizes.alias_size_in_bytes == pytest.approx(held["master weights"] + held["optimiser state"], rel=0.01)
+    planned = plan(settings, "a100-80")
+    parts = planned.memory["grpo"].held | planned.memory["grpo"].phases["update"]
+    read = sum(parts[name] for name in ("gradients", "rounded weights", "frozen weights", "KL reference"))
+    assert sizes["accumulate"].argument_size_in_bytes == pytest.approx(read, rel=0.01)
+    assert sizes["accumulate"].alias_size_in_bytes == parts["gradients"]
+    assert sizes["apply"].alias_size_in_bytes == parts["master weights"] + parts["optimiser state"]
     assert planned.fits and planned.peak < 80e9
 
 
@@ -68,15 +71,14 @@ def test_the_update_and_the_decode_loop_lower_for_a_tpu_with_its_kernels(lora):
     tagged_policy()  # Made on real devices, before there are none.
     settings, chip = resolve("var_7b_tpu", lora), jax.sharding.AbstractDevice("TPU v6 lite", 1, "tpu")
 
-    def kernels(shape, make, config, stage):
-        mesh = shape.abstract().update(abstract_device=chip)
-        program, arguments = make(config, mesh, stage)
+    def kernels(mesh, program, arguments):
         with jax.sharding.use_abstract_mesh(mesh):
             exported = jax.export.export(program, platforms=["tpu"])(*arguments)
         assert exported.nr_devices == mesh.size
         return " ".join(re.findall(r'kernel_name = "(\w+)"', exported.mlir_module()))
 
-    training = kernels(settings.mesh, update_program, SEVEN, settings.grpo)
+    pod, host = (shape.abstract().update(abstract_device=chip) for shape in (settings.mesh, MeshShape(1, 1, 4)))
+    training = " ".join(kernels(pod, *program) for program in update_programs(SEVEN, pod, settings.grpo).values())
     assert all(f"splash_mha_{part}" in training for part in ("fwd", "dq", "dkv"))
     adapted = settings.grpo.lora.applied_to(SEVEN, (151_665,))
-    assert "_accumulate_block" in kernels(MeshShape(1, 1, 4), decode_program, adapted, settings.search)
+    assert "_accumulate_block" in kernels(host, *decode_program(adapted, host, settings.search))

@@ -4,15 +4,12 @@ import jax
 import numpy as np
 import pytest
 
-from tests.helpers import FLOAT32, noise, tagged_policy
+from tests.helpers import FLOAT32, gradient_of, noise, tagged_policy, update_for
 from var_jax.data.prompts import Processor
 from var_jax.data.record import Query
 from var_jax.qwen.model import bind
-from var_jax.sharding import put
-from var_jax.training import losses, packing, step
+from var_jax.training import packing, step
 from var_jax.trajectory.tree import CONTEXT, LEARNT, Span, chain
-
-gradient = jax.jit(step.gradient, static_argnums=0)
 
 
 def prompt(*images):
@@ -22,10 +19,7 @@ def prompt(*images):
 def run(trees, policy=None, *, row_tokens=128, rows=1, remat=None, extent=None):
     policy = policy or tagged_policy()
     batch = packing.pack(trees, policy.config.vision, row_tokens=row_tokens, rows=rows)
-    batch = put(packing.padded(batch, extent or batch.extent, policy.config.vision), policy.mesh, (None, "batch"))
-    objective = step.Objective(policy.config, FLOAT32, losses.cross_entropy, remat=remat)
-    with jax.set_mesh(policy.mesh):
-        return jax.device_get(gradient(objective, policy.weights, step.Constants({}, None, policy.kinds), batch))
+    return gradient_of(policy, packing.padded(batch, extent or batch.extent, policy.config.vision), remat=remat)
 
 
 def assert_same(ours, theirs):
@@ -89,13 +83,12 @@ def test_remat_leaves_the_gradient_as_it_is(trees, in_one_row, keeps):
 
 def test_the_more_remat_keeps_the_less_is_computed_again(trees):
     policy = tagged_policy()
-    batch, constants = packing.pack(trees, policy.config.vision, row_tokens=256, rows=1), ({}, None, policy.kinds)
+    rows = jax.tree.map(lambda x: x[0], packing.pack(trees, policy.config.vision, row_tokens=256, rows=1))
+    arguments = policy.weights, policy.weights, step.Constants({}, None, policy.kinds), rows, 1.0
 
     def matmuls(remat):
-        objective = step.Objective(policy.config, FLOAT32, losses.cross_entropy, remat=remat)
-        return (
-            gradient.lower(objective, policy.weights, step.Constants(*constants), batch).as_text().count("dot_general")
-        )
+        accumulate = update_for(policy.config, policy.mesh, remat=remat).accumulate
+        return accumulate.lower(*arguments).as_text().count("dot_general")
 
     assert matmuls("nothing") > matmuls("matmuls") > matmuls(None)
 

@@ -74,7 +74,7 @@ def test_the_state_is_sharded_and_donated_and_varied_images_share_few_programs()
     sizes = [(rng.integers(130, 220), rng.integers(56, 110)) for _ in range(30)]
     for size in sizes:
         trainer.update(trainer.pack(example(rng.integers(20, 300, rng.integers(1, 50)).tolist(), size)))
-    assert trainer._update._cache_size() <= 2
+    assert trainer._update.accumulate._cache_size() <= 2 and trainer._update.apply._cache_size() == 1
     assert jax.tree.map(lambda x: x.sharding, trainer.state) == placements
     for matrix in (trainer.state.weights[MATRIX], trainer.state.optimizer[1][0].mu[MATRIX]):
         assert matrix.addressable_shards[0].data.size == matrix.size // 4

@@ -1,10 +1,12 @@
 """A run that is stopped, refused or starved, in this process."""
 
+import gc
 import json
 import os
 import shutil
 import signal
 
+import jax
 import pytest
 
 import var_jax
@@ -14,7 +16,7 @@ from var_jax.errors import Stopped, UserError
 from var_jax.storage import Path
 from var_jax.training.checkpoints import saved_steps
 from var_jax.training.logbook import Logbook
-from var_jax.workflows import models
+from var_jax.workflows import models, stages
 from var_jax.workflows.check import check
 from var_jax.workflows.lock import locked
 from var_jax.workflows.train import train
@@ -59,6 +61,25 @@ def test_sigterm_saves_and_the_same_command_ends_as_an_unbroken_run(changes, unb
     assert_same_weights(workdir, unbroken)
     assert metrics_of(workdir) == metrics_of(unbroken) and metrics_of(workdir)[7]["kl"] > 1e-6
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+def test_a_stage_leaves_nothing_on_the_devices_for_the_next(changes, tmp_path, monkeypatch):
+    def held():
+        return sum(array.nbytes for array in jax.live_arrays())
+
+    def reinforce(*_):
+        raise Stopped(held())
+
+    monkeypatch.setitem(stages.FROM_A_MODEL, "grpo", reinforce)
+    gc.collect()
+    before = held()
+    gc.disable()  # It may come too late for the next stage.
+    try:
+        with pytest.raises(Stopped) as stopped:
+            train(settings_of(changes | {"cold_start.steps": 2, "validation.data": ""}), tmp_path)
+    finally:
+        gc.enable()
+    assert stopped.value.args[0] - before < 1000
 
 
 def test_a_checkpoint_from_8_devices_resumes_on_2(changes, unbroken, tmp_path):

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from var_jax.kernels import cudnn, plain
 from var_jax.kernels.plain import Keys, LogSumExp, Queries
-from var_jax.sharding import spec
+from var_jax.sharding import device_kind, spec
 
 
 class KeyValues(NamedTuple):
@@ -31,9 +31,7 @@ class KeyValues(NamedTuple):
 
 
 def _route(q: Queries) -> ModuleType:
-    # The mesh names the device, so that a program for a TPU can be lowered anywhere.
-    device = jax.sharding.get_abstract_mesh().abstract_device
-    if device is not None and device.device_kind.startswith("TPU") and q.shape[-1] % 128 == 0:
+    if device_kind().startswith("TPU") and q.shape[-1] % 128 == 0:
         return importlib.import_module("var_jax.kernels.tpu")  # Pallas is slow to import.
     return cudnn if cudnn.supports(q) else plain
 

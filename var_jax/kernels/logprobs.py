@@ -1,36 +1,52 @@
 """Log-probs under the grammar's mask, without ever holding all logits."""
 
+from collections.abc import Callable
+
 import einops
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from var_jax.kernels.plain import MASKED
-from var_jax.sharding import constrain
+from var_jax.sharding import constrain, device_kind
 from var_jax.trajectory.kinds import token_mask
 
 # Logits held at a time for each row. An accelerator wants large products; a CPU pays for every fresh page.
 CHUNK_LOGITS, CPU_CHUNK_LOGITS = 2**27, 2**23
 
 PerToken = Float[Array, "batch tokens"]
+Head = Callable[[Float[Array, "*batch width"]], Float[Array, "*batch vocab"]]  # Gives logits, in float32.
+
+
+@jax.custom_vjp
+def logits_of(hidden: Float[Array, "*batch width"], rows: Float[Array, "vocab width"]) -> Float[Array, "*batch vocab"]:
+    """In float32. The gradient comes back in the inputs' dtype, or the whole head would be widened to meet it."""
+    return jnp.einsum("...d,vd->...v", hidden, rows, preferred_element_type=jnp.float32)
+
+
+def _pull_back(inputs: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    (hidden, rows), cotangent = inputs, cotangent.astype(inputs[0].dtype)
+    return cotangent @ rows, jnp.einsum("...v,...d->vd", cotangent, hidden)
+
+
+logits_of.defvjp(lambda *inputs: (logits_of(*inputs), inputs), _pull_back)
 
 
 def masked_log_softmax(
     hidden: Float[Array, "*batch width"],
-    head: Float[Array, "vocab width"],
+    head: Head,
     kinds: Int[Array, " vocab"],
     allowed: Int[Array, "*batch"],
     temperature: float | Array,
 ) -> Float[Array, "*batch vocab"]:
     """The policy's distribution. The sampler and the trainer both call this."""
-    logits = jnp.einsum("...d,vd->...v", hidden, head, preferred_element_type=jnp.float32)
-    logits = constrain(logits, ("batch", *[None] * (logits.ndim - 2), "vocab"))
+    logits = constrain(head(hidden), ("batch", *[None] * (hidden.ndim - 2), "vocab"))
     return jax.nn.log_softmax(jnp.where(token_mask(allowed, kinds), logits / temperature, MASKED))
 
 
 def plain_logprobs(
     hidden: Float[Array, "batch tokens width"],
-    head: Float[Array, "vocab width"],
+    head: Head,
     kinds: Int[Array, " vocab"],
     allowed: Int[Array, "batch tokens"],
     tokens: Int[Array, "batch tokens"],
@@ -45,7 +61,7 @@ def plain_logprobs(
 @jax.named_scope("logprobs")
 def chunked_logprobs(
     hidden: Float[Array, "batch tokens width"],
-    head: Float[Array, "vocab width"],
+    head: Head,
     kinds: Int[Array, " vocab"],
     allowed: Int[Array, "batch tokens"],
     tokens: Int[Array, "batch tokens"],
@@ -54,7 +70,7 @@ def chunked_logprobs(
 ) -> tuple[PerToken, PerToken]:
     """`plain_logprobs` where `wanted` and 0 elsewhere, a chunk at a time in both directions."""
     length = tokens.shape[1]
-    chunk = max((CPU_CHUNK_LOGITS if jax.default_backend() == "cpu" else CHUNK_LOGITS) // len(kinds), 1)
+    chunk = max((CPU_CHUNK_LOGITS if device_kind() == "cpu" else CHUNK_LOGITS) // len(kinds), 1)
     if length <= chunk:
         logprobs, entropy = plain_logprobs(hidden, head, kinds, allowed, tokens, temperature)
         return jnp.where(wanted, logprobs, 0), jnp.where(wanted, entropy, 0)

@@ -10,8 +10,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float, Int
 
+from var_jax.kernels.logprobs import Head, logits_of
 from var_jax.qwen.config import Adapters
 from var_jax.sharding import Axes, constrain
 
@@ -23,7 +25,7 @@ def parameter(shape: tuple[int, ...], axes: Axes) -> nnx.Param:
 # What a block keeps for the backward pass, besides its input. The rest is computed again.
 REMAT_POLICIES = {
     "nothing": jax.checkpoint_policies.nothing_saveable,
-    "matmuls": jax.checkpoint_policies.dots_with_no_batch_dims_saveable,
+    "matmuls": jax.checkpoint_policies.save_only_these_names("projection"),
 }
 
 
@@ -49,6 +51,7 @@ class Linear(nnx.Module):
         y = _project(x, self.weight)
         if self.adapters is not None:
             y += _project(self.adapters.scale * _project(x, self.lora_A), self.lora_B)
+        y = checkpoint_name(y, "projection")  # One array to keep, where LoRA makes two.
         return y if self.bias is None else y + jnp.broadcast_to(self.bias[...], y.shape)
 
 
@@ -61,15 +64,19 @@ class Vocabulary(nnx.Module):
         if self.tags:
             self.tag_rows = parameter((len(self.tags), width), (None, "embed"))
 
-    @property
-    def rows(self) -> Float[Array, "vocab width"]:
-        return self.weight[...].at[jnp.array(self.tags)].set(self.tag_rows[...]) if self.tags else self.weight[...]
+    def as_head(self) -> Head:
+        weight = constrain(self.weight[...], ("vocab",))  # Gathered here, once, and not at each call.
+
+        def logits(hidden: Float[Array, "*batch width"]) -> Float[Array, "*batch vocab"]:
+            found = logits_of(hidden, weight)
+            return found.at[..., self.tags].set(logits_of(hidden, self.tag_rows[...])) if self.tags else found
+
+        return logits
 
     def __call__(self, tokens: Int[Array, "*batch"]) -> Float[Array, "*batch width"]:
         found = constrain(self.weight[...], ("vocab",))[tokens]
         if not self.tags:
             return found
-        # Not through `rows`, whose gradient would be as large as the vocabulary.
         is_tag = tokens[..., None] == jnp.broadcast_to(jnp.array(self.tags), (*tokens.shape, len(self.tags)))
         return jnp.where(is_tag.any(-1, keepdims=True), is_tag.astype(found.dtype) @ self.tag_rows[...], found)
 

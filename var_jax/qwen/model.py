@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.sharding import AbstractMesh, Mesh, NamedSharding
-from jaxtyping import Array, DTypeLike, Float, Int
+from jaxtyping import Array, DTypeLike, Int
 
 from var_jax.kernels.attention import KeyValues, tree_attention
 from var_jax.kernels.plain import Keys, Queries
@@ -42,8 +42,8 @@ class QwenVL(nnx.Module):
         self.lm_head = None if tied else Vocabulary(config.vocab_size, config.hidden_size, config.adapters)
 
     @property
-    def head(self) -> Float[Array, "vocab width"]:
-        return (self.model.embed_tokens if self.lm_head is None else self.lm_head).rows
+    def output_vocabulary(self) -> Vocabulary:
+        return self.model.embed_tokens if self.lm_head is None else self.lm_head
 
     def see(self, inputs: Inputs, *, remat: str | None = None) -> Hidden | None:
         """Each token's image feature, which means something where `inputs.cell` does."""

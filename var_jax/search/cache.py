@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
 from var_jax.kernels.attention import KeyValues, cached_attention
-from var_jax.kernels.logprobs import masked_log_softmax
+from var_jax.kernels.logprobs import logits_of, masked_log_softmax
 from var_jax.kernels.plain import Keys, Queries
 from var_jax.qwen.config import QwenConfig
 from var_jax.qwen.decoder import Attend, Hidden
@@ -87,7 +87,7 @@ def decode(
     kinds: Int[Array, " vocab"],
 ) -> tuple[Rows, Paths]:
     model = bind(config, weights)
-    head = model.head  # Under LoRA this is a copy, which must not be made again for each token.
+    head = model.output_vocabulary.as_head()
 
     def next_token(paths: Paths, rows: Rows, allowed: Array, temperature: Array) -> tuple[Array, Paths]:
         def attend(q: Queries, k: Keys, v: Keys, memory: tuple[KeyValues, KeyValues]) -> tuple[Queries, KeyValues]:
@@ -120,6 +120,4 @@ def probe(
         return cached_attention(q, memory[0], prompts.lengths, memory[1], lengths, leaf=KeyValues.of(k, v)), None
 
     hidden, _ = _continue(model, prompts, paths, tokens, lengths, attend)
-    return jax.nn.softmax(
-        jnp.einsum("rd,cd->rc", hidden[:, -1], model.head[choices], preferred_element_type=jnp.float32)
-    )
+    return jax.nn.softmax(logits_of(hidden[:, -1], model.output_vocabulary(choices)))

@@ -24,7 +24,7 @@ class Extent(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Every array starts with the axes (micro-batch, row). Micro-batches past the last target are padding."""
+    """Every array starts with the axes (micro-batch, row)."""
 
     inputs: Inputs
     parent: Any
@@ -34,6 +34,10 @@ class Batch(NamedTuple):
     def extent(self) -> Extent:
         images, windows = (0, 0) if self.inputs.windows is None else self.inputs.windows.pixels.shape[2:4]
         return Extent(len(self.parent), self.parent.shape[-1], images, windows)
+
+    @property
+    def weight(self) -> float:
+        return float(self.targets.weight.sum(dtype=np.float64))
 
     @property
     def tokens(self) -> int:
@@ -80,16 +84,11 @@ def pack(trees: Sequence[Span], vision: VisionConfig, *, row_tokens: int, rows: 
     bins = _spread([[tree] for tree in trees], room, rows)
     fullest = max(sum(map(len, spans)) for spans in bins)
     length = room if 2 * fullest > room else min(room, bucket(fullest, SHORTEST_ROW))
-    # The update skips empty micro-batches, so rounding their number up costs no time and saves compilations.
-    micro_batches = 1
-    while micro_batches * rows < len(bins):
-        micro_batches *= 4
     laid_out = [lay_out(spans, length) for spans in bins]
-    laid_out += [lay_out([], length)] * (micro_batches * rows - len(bins))
 
     targets = Targets(*map(np.stack, zip(*(tree.targets for tree in laid_out), strict=True)))
     batch = Batch(collate(laid_out, vision), np.stack([tree.parent for tree in laid_out]), targets)
-    return jax.tree.map(lambda x: x.reshape(micro_batches, rows, *x.shape[1:]), batch)
+    return jax.tree.map(lambda x: x.reshape(len(bins) // rows, rows, *x.shape[1:]), batch)
 
 
 def padded(batch: Batch, extent: Extent, vision: VisionConfig) -> Batch:

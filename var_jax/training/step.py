@@ -12,7 +12,6 @@ from var_jax.kernels.logprobs import PerToken, chunked_logprobs
 from var_jax.qwen.config import QwenConfig
 from var_jax.qwen.decoder import Hidden
 from var_jax.qwen.model import VISION_PREFIX, QwenVL, Weights, bind, cast
-from var_jax.sharding import constrain
 from var_jax.training.losses import Loss, Scores
 from var_jax.training.packing import Batch
 
@@ -48,18 +47,23 @@ def score_tokens(
     hidden, _ = model.read(rows.inputs, features, remat=objective.remat)
     before = jax.vmap(lambda row, parents: row[parents])(hidden, rows.parent)
     allowed, wanted = rows.targets.allowed, rows.targets.weight != 0
-    head = constrain(model.head, ("vocab",))  # Gathered once, and not for each chunk.
+    head = model.output_vocabulary.as_head()
     return chunked_logprobs(before, head, kinds, allowed, rows.inputs.tokens, objective.temperature, wanted)
 
 
-def gradient(objective: Objective, weights: Weights, constants: Constants, batch: Batch) -> tuple[Weights, Metrics]:
-    """The float32 gradient of the loss's mean over all targets of the batch, however it is split."""
-    config, frozen = objective.config, cast(constants.frozen, objective.dtype)
-    total = batch.targets.weight.sum()
-    tower_trains = any(name.startswith(VISION_PREFIX) for name in weights)
-    rounded = cast(weights, objective.dtype)  # As the sampler sees them.
+def begin(objective: Objective, weights: Weights) -> tuple[Weights, Weights]:
+    """The weights as the sampler sees them, and a float32 sum of no gradients."""
+    return cast(weights, objective.dtype), jax.tree.map(jnp.zeros_like, weights)
 
-    def loss(weights: Weights, rows: Batch) -> tuple[Array, Metrics]:
+
+def accumulate(
+    objective: Objective, sums: Weights, weights: Weights, constants: Constants, rows: Batch, total: Float[Array, ""]
+) -> tuple[Weights, Metrics]:
+    """Adds one micro-batch's share of the gradient. `total` is the weight of all targets of the whole batch."""
+    config, frozen, weight = objective.config, cast(constants.frozen, objective.dtype), rows.targets.weight
+    tower_trains = any(name.startswith(VISION_PREFIX) for name in weights)
+
+    def loss(weights: Weights) -> tuple[Array, Metrics]:
         model, reference_logprobs = bind(config, weights | frozen), None
         features = model.see(rows.inputs, remat=objective.remat)
         if constants.reference is not None:
@@ -69,34 +73,20 @@ def gradient(objective: Objective, weights: Weights, constants: Constants, batch
         scores = Scores(*score_tokens(objective, model, features, rows, constants.kinds), reference_logprobs)
         per_token, logged = objective.loss(scores, rows.targets)
         # Selected as well as weighed, since a user's loss may be NaN where there is no target.
-        weight = rows.targets.weight
         value = jnp.where(weight != 0, weight * per_token, 0).sum() / (objective.divisor or total)
         return value, {"loss": value} | {name: (weight * x).sum() / total for name, x in logged.items()}
 
-    @jax.jit
-    def share(index: Int[Array, ""]) -> tuple[Weights, Metrics]:
-        gradients, metrics = jax.grad(loss, has_aux=True)(rounded, jax.tree.map(lambda x: x[index], batch))
-        return cast(gradients, jnp.float32), metrics
-
-    has_targets = batch.targets.weight.any(axis=(1, 2))
-    used = len(has_targets) - jnp.argmax(has_targets[::-1])
-    zeros = jax.tree.map(jnp.zeros_like, share.eval_shape(used))
-    return jax.lax.fori_loop(0, used, lambda index, sums: jax.tree.map(jnp.add, sums, share(index)), zeros)
+    gradients, metrics = jax.grad(loss, has_aux=True)(weights)
+    return jax.tree.map(jnp.add, sums, gradients), metrics
 
 
-def update(
-    objective: Objective,
-    optimizer: optax.GradientTransformation,
-    state: TrainState,
-    constants: Constants,
-    batch: Batch,
-    learning_rate: Float[Array, ""],
+@jax.named_scope("optimizer")
+def apply(
+    optimizer: optax.GradientTransformation, state: TrainState, gradients: Weights, learning_rate: Float[Array, ""]
 ) -> tuple[TrainState, Metrics]:
-    gradients, metrics = gradient(objective, state.weights, constants, batch)
-    with jax.named_scope("optimizer"):
-        updates, moments = optimizer.update(gradients, state.optimizer, state.weights)
-        weights = optax.apply_updates(state.weights, optax.tree.scale(learning_rate, updates))
-        norm = optax.tree.norm(gradients)
-        stepped, kept = TrainState(weights, moments, state.skipped), state._replace(skipped=state.skipped + 1)
-        state = optax.tree.where(jnp.isfinite(norm), stepped, kept)
-    return state, metrics | {"gradient_norm": norm, "skipped_steps": state.skipped}
+    updates, moments = optimizer.update(gradients, state.optimizer, state.weights)
+    weights = optax.apply_updates(state.weights, optax.tree.scale(learning_rate, updates))
+    norm = optax.tree.norm(gradients)
+    stepped, kept = TrainState(weights, moments, state.skipped), state._replace(skipped=state.skipped + 1)
+    state = optax.tree.where(jnp.isfinite(norm), stepped, kept)
+    return state, {"gradient_norm": norm, "skipped_steps": state.skipped}

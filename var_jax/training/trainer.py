@@ -1,18 +1,16 @@
-"""Holds a stage's state on the mesh, and runs its one jitted, donated update."""
+"""Holds a stage's state on the mesh, and advances it a step at a time."""
 
 import dataclasses
 import functools
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax.sharding import AbstractMesh, Mesh
 
-from var_jax import hosts
 from var_jax.data.prompts import Processor
 from var_jax.errors import require
 from var_jax.qwen.config import QwenConfig
@@ -20,11 +18,12 @@ from var_jax.qwen.layers import REMAT_POLICIES
 from var_jax.qwen.lora import LoraSettings
 from var_jax.qwen.model import VISION_PREFIX, Weights, cast, is_adapter, shapes, shardings
 from var_jax.qwen.policy import Policy
-from var_jax.sharding import from_hosts, sharding, ways
+from var_jax.sharding import sharding, ways
 from var_jax.training import packing
 from var_jax.training.losses import Loss
 from var_jax.training.optimizer import OptimizerSettings, learning_rate, make_optimizer
-from var_jax.training.step import Constants, Objective, TrainState, update
+from var_jax.training.step import Constants, Objective, TrainState
+from var_jax.training.update import Update
 from var_jax.trajectory.tree import Span
 
 Report = dict[str, Any]  # What a step logs.
@@ -71,12 +70,6 @@ def state_layout(config: QwenConfig, mesh: Mesh | AbstractMesh, settings: TrainS
     return jax.tree.map_with_path(placed, jax.eval_shape(initial, trained))
 
 
-def jitted_update(objective: Objective, optimizer: optax.GradientTransformation, layout: TrainState) -> Any:
-    placements = jax.tree.map(lambda leaf: leaf.sharding, layout)
-    step: Callable[..., Any] = functools.partial(update, objective, optimizer)
-    return jax.jit(step, out_shardings=(placements, placements.skipped), donate_argnums=0)
-
-
 class Trainer:
     def __init__(self, policy: Policy, settings: TrainSettings, loss: Loss, *, reference: bool = False, **scoring: Any):
         """Trains a copy of the policy's weights. With `reference`, the loss also sees the policy as it is now.
@@ -97,7 +90,7 @@ class Trainer:
         )
         remat = settings.remat_keeps if settings.remat else None
         objective = Objective(policy.config, policy.dtype, loss, remat=remat, **scoring)
-        self._update = jitted_update(objective, optimizer, layout)
+        self._update = Update(objective, optimizer, layout)
 
     @property
     def policy(self) -> Policy:
@@ -116,19 +109,11 @@ class Trainer:
     def update(self, *batches: packing.Batch) -> Report:
         """One step: an update from each batch in turn. It reports their means."""
         rate = learning_rate(self.settings.optimizer, self.step, self.settings.steps)
-        reports = [self._update_from(batch, rate) for batch in batches]
+        reports = []
+        for batch in batches:
+            self.state, report = self._update(self.state, self._constants, batch, rate)
+            reports.append(report)
         self.step += 1
         means = {name: statistics.fmean(report[name] for report in reports) for name in reports[0]}
         counts = {"tokens": sum(report["tokens"] for report in reports), "skipped_steps": reports[-1]["skipped_steps"]}
         return means | counts | {"learning_rate": rate}
-
-    def _update_from(self, batch: packing.Batch, rate: float) -> Report:
-        extents, tokens, learns = zip(
-            *hosts.gather((batch.extent, batch.tokens, batch.targets.weight.any())), strict=True
-        )
-        require(any(learns), "a batch has no token to learn from")
-        batch = packing.padded(batch, packing.Extent(*np.max(extents, axis=0)), self.processor.vision)
-        placed = from_hosts(batch, self._shell.mesh, (None, "batch"))
-        with jax.set_mesh(self._shell.mesh):
-            self.state, metrics = self._update(self.state, self._constants, placed, np.float32(rate))
-        return {name: value.item() for name, value in jax.device_get(metrics).items()} | {"tokens": sum(tokens)}

@@ -1,7 +1,7 @@
 """The memory and disk that a run takes, worked out from shapes alone.
 
 Weights, state and caches are counted exactly, from the shardings that the run uses. Activations are estimates, whose
-factors are fitted to what XLA allots on an H100.
+factors are fitted to what XLA allots when it compiles for an H100.
 """
 
 import dataclasses
@@ -156,11 +156,16 @@ def _update(stage: TrainSettings, config: QwenConfig, on: Setting, trained: int,
     if stage.train_vision:
         patches = vision.spatial_merge_size**2  # A row of short replies is nearly all image.
         per_token += patches * vision.depth * (wide * vision.intermediate_size / tensor + narrow * vision.hidden_size)
-    logits = min(CHUNK_LOGITS, row * config.vocab_size) / tensor
+    logits, table = (
+        min(CHUNK_LOGITS, row * config.vocab_size) / tensor,
+        config.vocab_size * config.hidden_size // tensor,
+    )
+    layer = 3 * config.hidden_size * config.intermediate_size // tensor
     return {
         "gradients": 4 * trained,
-        "rounded weights and their gradients": 2 * on.itemsize * trained,
-        "gathered weights": on.itemsize * _elements(config, on.decoding) // 4 * (on.mesh.fsdp > 1),
+        "rounded weights": on.itemsize * trained,
+        "the vocabulary's gradient": 0 if stage.lora.rank else 4 * table,
+        "gathered weights": on.itemsize * 4 * (table + layer) * (on.mesh.fsdp > 1),
         "activations": int(stage.rows_per_device * row * on.itemsize * (per_token + row)),
         "logits": int(stage.rows_per_device * 12 * logits),
     }
