@@ -151,21 +151,18 @@ def _update(stage: TrainSettings, config: QwenConfig, on: Setting, trained: int,
     longest = on.prompt_tokens + packing.reply_room(on.prompt_tokens, reply_tokens, stage.row_tokens)
     row, tensor, vision = packing.row_room(longest, stage.row_tokens), on.mesh.tensor, config.vision
     keeps = stage.remat_keeps if stage.remat else "all"
-    wide, narrow = {"nothing": (0, 1), "matmuls": (2, 3.3), "all": (4, 9)}[keeps]
+    wide, narrow = {"nothing": (0, 1), "matmuls": (2, 3.3), "all": (3, 7)}[keeps]
     per_token = config.num_hidden_layers * _layer(config, tensor, wide, narrow) + _layer(config, tensor, 6, 12)
     if stage.train_vision:
         patches = vision.spatial_merge_size**2  # A row of short replies is nearly all image.
         per_token += patches * vision.depth * (wide * vision.intermediate_size / tensor + narrow * vision.hidden_size)
-    logits, table = (
-        min(CHUNK_LOGITS, row * config.vocab_size) / tensor,
-        config.vocab_size * config.hidden_size // tensor,
-    )
-    layer = 3 * config.hidden_size * config.intermediate_size // tensor
+    logits = min(CHUNK_LOGITS, row * config.vocab_size) / tensor
+    table, mlp = config.vocab_size * config.hidden_size, 3 * config.hidden_size * config.intermediate_size
     return {
         "gradients": 4 * trained,
         "rounded weights": on.itemsize * trained,
-        "the vocabulary's gradient": 0 if stage.lora.rank else 4 * table,
-        "gathered weights": on.itemsize * 4 * (table + layer) * (on.mesh.fsdp > 1),
+        "the vocabulary's gradient": 0 if stage.lora.rank else 4 * table // tensor,
+        "gathered weights": on.itemsize * 4 * (table + mlp) // tensor * (on.mesh.fsdp > 1),
         "activations": int(stage.rows_per_device * row * on.itemsize * (per_token + row)),
         "logits": int(stage.rows_per_device * 12 * logits),
     }
