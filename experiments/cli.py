@@ -36,6 +36,11 @@ def dispatch() -> None:
         sys.exit(f"error: there is no command '{name}'\n\n{usage}")
 
 
+def _help(flag: flags.Flag) -> str:
+    default = f" (default: {flag.default})" if flag.default else ""
+    return flags.text_wrap(f"--{flag.name}: {flag.help}{default}", indent="    ", firstline_indent="  ")
+
+
 def run(main: Callable[[list[str]], None]) -> None:
     """Runs an absl app on its `--config.*` overrides. A user's mistake ends it with one message and no traceback."""
     # JAX's default of 75% of a GPU is too little for the 3B's training state.
@@ -47,8 +52,7 @@ def run(main: Callable[[list[str]], None]) -> None:
     def parse(argv: list[str]) -> list[str]:
         if {"-h", "--help"} & set(argv):
             module = sys.modules[main.__module__]
-            own = flags.FLAGS.main_module_help() if module.__name__ == "__main__" else flags.FLAGS.module_help(module)
-            print(module.__doc__, own.strip().partition("\n")[2], sep="\n")
+            print(module.__doc__, *map(_help, flags.FLAGS.get_key_flags_for_module(module)), sep="\n")
             sys.exit()
         rest = flags.FLAGS([argv[0], f"--verbosity={logging.WARNING}", *argv[1:]], known_only=True)[1:]
         overrides = "config" in flags.FLAGS and rest and rest[0].startswith(("--config.", "--noconfig."))
@@ -62,9 +66,12 @@ def run(main: Callable[[list[str]], None]) -> None:
     except Stopped as place:
         print(f"Stopped {place}. Run the same command to go on.", file=sys.stderr)
         sys.exit(128 + signal.SIGTERM)
-    except RuntimeError as error:
-        if not str(error).startswith("RESOURCE_EXHAUSTED"):
-            raise
-        sys.exit(f"error: {str(error).splitlines()[0]}\n`var-jax plan`, with the same config, says what to change.")
     except KeyboardInterrupt:
         sys.exit(130)
+    except Exception as error:  # Told apart without their classes, which are slow to import.
+        cause = str(error).partition("\n")[0]
+        if cause.startswith("RESOURCE_EXHAUSTED"):
+            sys.exit(f"error: {cause}\n`var-jax plan`, with the same config, says what to change.")
+        if type(error).__module__.startswith("gcsfs"):
+            sys.exit(f"error: {cause}\nCheck the bucket's name, and `gcloud auth application-default login`.")
+        raise

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 import fsspec
 from etils.epath import Path
 
+from var_jax.errors import require
+
 # Other hosts and Orbax write to a bucket too, so a remembered listing would be wrong.
 fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
 
@@ -23,6 +25,7 @@ def is_remote(path: str | os.PathLike[str]) -> bool:
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:
+    require(is_remote(path) or "://" not in str(path), f"{path} is neither a local path nor under gs://")
     return Path(path if is_remote(path) else pathlib.Path(path).expanduser().resolve())
 
 

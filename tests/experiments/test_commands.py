@@ -114,6 +114,7 @@ def test_evaluation_gives_the_same_replies_with_the_labels_scrambled(workdir, tm
         (["train", "--config=smoke", "--config.grpo.grup_size=4"], "group_size"),
         (["train", "--config=smoke", "--config.evaluation.data=gone.jsonl"], "cannot read gone.jsonl"),
         (["train", "--confg=smoke"], "--config"),
+        (["train", "--config=smoke", "--config.grpo.data=s3://lab/a.jsonl"], "neither a local path nor under gs://"),
         (["fly"], "no command 'fly'"),
     ],
 )

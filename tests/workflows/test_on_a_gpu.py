@@ -20,7 +20,7 @@ ON_THE_GPU = {"JAX_PLATFORMS": "cuda", "JAX_DEFAULT_MATMUL_PRECISION": "default"
 
 @pytest.fixture
 def flags(request, tmp_path):
-    """Images at the pixel limit, and a smaller batch, which changes a step's time but not its memory."""
+    """Images at the pixel limit, and a smaller batch, which takes less time but as much memory."""
     config, size = request.param
     model, data = write_random_model(tmp_path / "model", PRESETS[size]), tmp_path / "data.jsonl"
     write_records(data, 16, (1120, 896))

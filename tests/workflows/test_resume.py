@@ -63,7 +63,8 @@ def test_sigterm_saves_and_the_same_command_ends_as_an_unbroken_run(changes, unb
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
-def test_a_stage_leaves_nothing_on_the_devices_for_the_next(changes, tmp_path, monkeypatch):
+@pytest.mark.parametrize("run", [train, check])
+def test_a_stage_leaves_nothing_on_the_devices_for_the_next(run, changes, tmp_path, monkeypatch):
     def held():
         return sum(array.nbytes for array in jax.live_arrays())
 
@@ -76,7 +77,7 @@ def test_a_stage_leaves_nothing_on_the_devices_for_the_next(changes, tmp_path, m
     gc.disable()  # It may come too late for the next stage.
     try:
         with pytest.raises(Stopped) as stopped:
-            train(settings_of(changes | {"cold_start.steps": 2, "validation.data": ""}), tmp_path)
+            run(settings_of(changes | {"validation.data": ""}), tmp_path)
     finally:
         gc.enable()
     assert stopped.value.args[0] - before < 1000

@@ -10,9 +10,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import tqdm
-from tensorboardX import summary
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from var_jax import hosts, storage
 from var_jax.storage import Path
@@ -36,6 +33,8 @@ class Logbook(contextlib.ExitStack):
         self._clock = self._flushed = time.perf_counter()
         if not hosts.is_first():
             return
+        from var_jax.training.curves import Curves  # Takes a second to import.
+
         # A bucket's files cannot be appended to, so they are written here and sent whole.
         remote = storage.is_remote(workdir)
         self._local = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()) if remote else workdir)
@@ -43,10 +42,8 @@ class Logbook(contextlib.ExitStack):
         with storage.atomically(Path(self._local) / METRICS) as draft:
             draft.write_text("".join(json.dumps(line) + "\n" for line in kept))
         self._file = self.enter_context((self._local / METRICS).open("a", buffering=1))
-        # Not a SummaryWriter: on a full disk its thread dies, and the run then waits for it for ever.
-        (curves := self._local / "tensorboard" / stage).mkdir(parents=True, exist_ok=True)
-        self._board = self.enter_context(contextlib.closing(EventsWriter(str(curves / "events"))))
-        self._board.write_event(Event(step=steps.start + 1, session_log=SessionLog(status=SessionLog.START)))
+        curves = Curves(self._local / "tensorboard" / stage, steps.start + 1)
+        self._curves = self.enter_context(contextlib.closing(curves))
         self.callback(self.flush)
         self._bar = self.enter_context(
             tqdm.tqdm(None, stage, steps.stop, unit="step", mininterval=1, initial=steps.start)
@@ -58,25 +55,18 @@ class Logbook(contextlib.ExitStack):
             return
         seconds = time.perf_counter() - self._clock
         self._step, self._clock = self._step + 1, self._clock + seconds
-        line: dict[str, Any] = {"stage": self.stage, "step": self._step}
-        for name, value in {**report, "seconds": seconds, "tokens_per_second": report["tokens"] / seconds}.items():
-            line[name] = value if name == "samples" or math.isfinite(value) else None
-            if name == "samples":  # Indented, a reply is shown as text and not rendered as Markdown.
-                self._draw(summary.text(name, "\n\n".join(f"    {json.dumps(sample)}" for sample in value)))
-            elif line[name] is not None:
-                self._draw(summary.scalar(name, value))
-        self._file.write(json.dumps(line) + "\n")
+        timed = {**report, "seconds": seconds, "tokens_per_second": report["tokens"] / seconds}
+        finite = {name: value for name, value in timed.items() if name == "samples" or math.isfinite(value)}
+        self._curves.draw(self._step, finite)
+        self._file.write(json.dumps({"stage": self.stage, "step": self._step} | dict.fromkeys(timed) | finite) + "\n")
         self._bar.set_postfix({name: f"{report[name]:.3f}" for name in _ON_THE_BAR if name in report}, refresh=False)
         self._bar.update()
         if self._clock - self._flushed > FLUSH_SECONDS:
             self.flush()
 
-    def _draw(self, point: Any) -> None:
-        self._board.write_event(Event(wall_time=time.time(), step=self._step, summary=point))
-
     def flush(self) -> None:
         self._flushed = time.perf_counter()
         if hosts.is_first():
-            self._board.flush()
+            self._curves.flush()
             if storage.is_remote(self._workdir):
                 storage.upload(self._local, self._workdir)

@@ -22,7 +22,7 @@ def deferring_sigterm() -> Iterator[threading.Event]:
         if threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, lambda *_: told.set()))
         yield told
-    if told.is_set():
+    if any(hosts.gather(told.is_set())):
         raise Stopped("after a stage")
 
 

@@ -85,9 +85,8 @@ class Trainer:
         optimizer = make_optimizer(settings.optimizer, policy.tokenizer.tag_ids)
         layout = state_layout(policy.config, policy.mesh, settings)
         placements = jax.tree.map(lambda leaf: leaf.sharding, layout)
-        self.state: TrainState = jax.jit(functools.partial(_initial_state, optimizer), out_shardings=placements)(
-            trained
-        )
+        initialise = jax.jit(functools.partial(_initial_state, optimizer), out_shardings=placements)
+        self.state: TrainState = initialise(trained)
         remat = settings.remat_keeps if settings.remat else None
         objective = Objective(policy.config, policy.dtype, loss, remat=remat, **scoring)
         self._update = Update(objective, optimizer, layout)

@@ -13,7 +13,7 @@ from var_jax.storage import Path
 from var_jax.training.checkpoints import saved_steps
 from var_jax.training.logbook import METRICS
 from var_jax.workflows import workdir as files
-from var_jax.workflows.lock import locked
+from var_jax.workflows.lock import LOCK, locked
 from var_jax.workflows.settings import RunSettings
 
 Digests = Mapping[str, Mapping[str, str]]  # For each stage, by the name of the model, data or function.
@@ -65,6 +65,8 @@ def exclusive(workdir: Path, command: str, settings: RunSettings) -> Iterator[No
             check_free(workdir, command, settings)
 
         hosts.on_first(enter)
+        is_shared = all(hosts.gather((workdir / LOCK).exists()))
+        require(is_shared, f"not all hosts see {workdir}; put it on a shared file system or under gs://")
         yield
 
 

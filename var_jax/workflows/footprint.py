@@ -131,9 +131,8 @@ def _training(name: str, config: QwenConfig, settings: RunSettings, on: Setting)
     }
     phases = {"update": _update(stage, config, on, trained, settings.search.max_tokens)}
     # Without FSDP, frozen weights are laid out for decoding already.
-    copy = {
-        "decoding weights": on.itemsize * _elements(config, on.decoding, bool if on.mesh.fsdp > 1 else stage.trains)
-    }
+    copied = _elements(config, on.decoding, bool if on.mesh.fsdp > 1 else stage.trains)
+    copy = {"decoding weights": on.itemsize * copied}
     if name == "grpo":
         search = rollout_search(settings.grpo, settings.search, math.ceil(stage.batch_size / on.hosts))
         phases["rollouts"] = copy | _search(search, settings.grpo.group_size, config, on)

@@ -45,7 +45,7 @@ def locate(model: str, *, weights: bool = True) -> Location:
     if parts and not Path(model).exists():
         return _in_run(storage.absolute(parts["workdir"]), parts["which"])
     place = storage.absolute(model)
-    if (place / files.INPUTS).exists() or (place / "models").is_dir():
+    if (place / files.INPUTS).exists() or any(files.is_finished(place, stage) for stage in files.MODELS):
         return _in_run(place, "")
     if storage.is_remote(place) or place.is_dir():
         require(place.is_dir(), f"there is no model at {place}")

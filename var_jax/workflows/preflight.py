@@ -66,7 +66,7 @@ def _check_settings(settings: RunSettings) -> None:
     for name, source in settings.sources.items():
         require(source, f"set --config.{name}.data to a JSON Lines file, or skip it with --config.{name}.steps=0")
         require_exists(source)
-        leaks = name in settings.stages and source == settings.validation.data
+        leaks = name in settings.stages and storage.absolute(source) == storage.absolute(settings.validation.data)
         require(not leaks, f"--config.validation.data must be held out, but {name} trains on {source}")
     for name in settings.sources:
         for reference in settings.functions_of(name):

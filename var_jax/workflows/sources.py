@@ -25,7 +25,7 @@ def _is_scenes(source: str) -> bool:
 
 def require_exists(source: str) -> None:
     """A quick check, worth making before a model is downloaded."""
-    require(_is_scenes(source) or Path(source).expanduser().is_file(), f"cannot read {source}: there is no such file")
+    require(_is_scenes(source) or storage.absolute(source).is_file(), f"cannot read {source}: there is no such file")
 
 
 @functools.cache
