@@ -71,7 +71,7 @@ def test_the_state_is_sharded_and_donated_and_varied_images_share_few_programs()
     policy = tagged_policy(make_mesh(MeshShape(fsdp=2, tensor=2)))
     trainer, rng = trainer_for(policy), np.random.default_rng(0)
     first, placements = trainer.state, jax.tree.map(lambda x: x.sharding, trainer.state)
-    sizes = [(rng.integers(130, 220), rng.integers(56, 110)) for _ in range(30)]
+    sizes = [(rng.integers(130, 220), rng.integers(56, 110)) for _ in range(50)]
     for size in sizes:
         trainer.update(trainer.pack(example(rng.integers(20, 300, rng.integers(1, 50)).tolist(), size)))
     assert trainer._update.accumulate._cache_size() <= 2 and trainer._update.apply._cache_size() == 1
