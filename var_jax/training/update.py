@@ -35,7 +35,8 @@ class Update:
         """The float32 gradient of the loss over all hosts' targets, however they are split."""
         extents, tokens, totals = zip(*hosts.gather((batch.extent, batch.tokens, batch.weight)), strict=True)
         require(sum(totals) != 0, "a batch has no token to learn from")
-        batch, shares = packing.padded(batch, packing.Extent(*np.max(extents, axis=0)), self._vision), []
+        batch = packing.padded(batch, packing.Extent(*np.max(extents, axis=0)), self._vision)
+        shares: list[step.Metrics] = []
         with jax.set_mesh(self._mesh):
             rounded, sums = self.begin(weights)
             for index in range(len(batch.parent)):
