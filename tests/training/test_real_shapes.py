@@ -47,7 +47,7 @@ def test_the_update_compiles_for_8_devices_with_all_its_state_sharded_as_planned
     read = sum(parts[name] for name in ("gradients", "rounded weights", "frozen weights", "KL reference"))
     assert sizes["accumulate"].argument_size_in_bytes == pytest.approx(read, rel=0.01)
     assert sizes["accumulate"].alias_size_in_bytes == parts["gradients"]
-    assert sizes["apply"].alias_size_in_bytes == parts["master weights"] + parts["optimiser state"]
+    assert sizes["apply"].alias_size_in_bytes == parts["master weights"] + parts["optimiser state"] + 4  # `skipped`
     assert planned.fits and planned.peak < 80e9
 
 
