@@ -20,16 +20,12 @@ from var_jax.trajectory.reply import Reply
 REFILLS = 8  # Each row's share of the queries that are held in memory at once.
 
 
-def evaluation_search(settings: SearchSettings, queries: int) -> SearchSettings:
-    """For a host that has so many queries."""
-    return dataclasses.replace(settings, rows=min(settings.rows, bucket(queries)))
-
-
 def predict(
     policy: Policy, queries: Sequence[Query], settings: SearchSettings, seed: int
 ) -> Iterator[tuple[int, Reply]]:
     """This host's replies, each with its query's index. In plain mode the question also asks for the bare answer."""
-    searcher = Searcher(policy, evaluation_search(settings, len(hosts.share(len(queries)))))
+    rows = min(settings.rows, bucket(len(hosts.share(len(queries)))))
+    searcher = Searcher(policy, dataclasses.replace(settings, rows=rows))
 
     def request(index: int, query: Query) -> Request:
         if settings.plain:

@@ -7,7 +7,7 @@ factors are fitted to what XLA allots when it compiles for an H100.
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -92,6 +92,14 @@ def disk(settings: RunSettings, config: QwenConfig) -> dict[str, Disk]:
         # The oldest is deleted only once its successor is whole.
         needs[name] = Disk(kept * state + max(model, (saves > kept) * state), kept * state + model)
     return needs
+
+
+def disk_peak(needs: Iterable[Disk]) -> int:
+    """Over stages that run in this order, each beside what the earlier ones kept."""
+    peak = kept = 0
+    for need in needs:
+        peak, kept = max(peak, kept + need.peak), kept + need.kept
+    return peak
 
 
 @dataclasses.dataclass(frozen=True)

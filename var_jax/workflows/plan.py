@@ -86,8 +86,7 @@ def plan(settings: RunSettings, device: str, devices: int | None = None, prompt_
         hosts = math.ceil(math.prod(dataclasses.astuple(mesh)) / per_host)
         tokens = prompt_tokens or footprint.usual_prompt_tokens(settings, config)
         setting = footprint.Setting(mesh, hosts, itemsize, tokens)
-        needs = list(footprint.disk(settings, config).values())
-        disk = max((sum(n.kept for n in needs[:index]) + need.peak for index, need in enumerate(needs)), default=0)
+        disk = footprint.disk_peak(footprint.disk(settings, config).values())
         return Plan(device, int(gib * 2**30 * USABLE), setting, footprint.memory(settings, config, setting), disk, {})
 
     def peak_with(changes: dict[str, Any]) -> int:

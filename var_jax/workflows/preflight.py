@@ -76,12 +76,13 @@ def _check_settings(settings: RunSettings) -> None:
 def _check_disk(needs: dict[str, footprint.Disk], workdir: Path) -> None:
     if storage.is_remote(workdir):
         return
-    peak = kept = 0
-    for stage, need in needs.items():
-        if not files.is_finished(workdir, stage):
-            folder = pathlib.Path(files.checkpoint_folder(workdir, stage))
-            kept -= sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
-            peak, kept = max(peak, kept + need.peak), kept + need.kept
+
+    def still_needed(stage: str) -> footprint.Disk:
+        folder = pathlib.Path(files.checkpoint_folder(workdir, stage))
+        written = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+        return footprint.Disk(needs[stage].peak - written, needs[stage].kept - written)
+
+    peak = footprint.disk_peak(still_needed(stage) for stage in needs if not files.is_finished(workdir, stage))
     free = shutil.disk_usage(next(folder for folder in (workdir, *workdir.parents) if folder.exists())).free
     require(
         peak <= free,
