@@ -1,7 +1,6 @@
 """`var-jax NAME` runs `experiments/NAME.py`. This module holds what those apps share."""
 
 import importlib
-import os
 import re
 import signal
 import sys
@@ -20,6 +19,7 @@ COMMANDS = {
     "ask": "Answer one question, with boxes and the search tree.",
     "plan": "Work out whether a config fits a device.",
     "export": "Write a model as a folder that transformers loads.",
+    "speed": "Time training and decoding, beside their floors.",
 }
 
 
@@ -43,9 +43,9 @@ def _help(flag: flags.Flag) -> str:
 
 def run(main: Callable[[list[str]], None]) -> None:
     """Runs an absl app on its `--config.*` overrides. A user's mistake ends it with one message and no traceback."""
-    # JAX's default of 75% of a GPU is too little for the 3B's training state.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.92")
-    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # That PyTorch is absent is no news here.
+    from var_jax import runtime  # It imports JAX, which `var-jax --help` does without.
+
+    runtime.configure()
     # Orbax and its tasks log the tracebacks of a failed save, which then ends the command with one message anyway.
     logging.get_absl_handler().addFilter(lambda record: not (record.exc_info and _SAVING.search(record.pathname)))
 

@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,8 @@ import pytest
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "8")
 os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.92")
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
+_cache = tempfile.TemporaryDirectory()  # The commands' compilations stay out of the user's own cache.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", _cache.name)
 
 
 @pytest.fixture(scope="session")

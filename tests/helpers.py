@@ -15,7 +15,7 @@ from PIL import Image
 from var_jax.data.scenes.model import make_tokenizer
 from var_jax.qwen import checkpoint
 from var_jax.qwen.config import QwenConfig, VisionConfig
-from var_jax.qwen.inputs import bucket, collate
+from var_jax.qwen.inputs import Extent, collate
 from var_jax.qwen.model import bind, random_weights, shapes
 from var_jax.qwen.policy import Limits, Policy, with_tags
 from var_jax.qwen.tensors import Tensor
@@ -26,7 +26,8 @@ from var_jax.training.step import Constants, Objective
 from var_jax.training.trainer import TrainSettings, state_layout
 from var_jax.training.update import Update
 from var_jax.trajectory.kinds import Kind
-from var_jax.trajectory.tree import Span, chain, lay_out
+from var_jax.trajectory.packing import Group, bucket, pack
+from var_jax.trajectory.tree import Span, chain
 
 FLOAT32 = jnp.dtype("float32")
 TINY = QwenConfig(
@@ -89,10 +90,18 @@ def all_logits(config, weights, inputs):
     return model.output_vocabulary.as_head()(model(inputs)[0])
 
 
+def inputs_of(rows, tokens, config=TINY):
+    return collate(rows, Extent.of(rows, tokens, config.vision), config.vision, FLOAT32)[0]
+
+
+def packed(trees, row_tokens, rows_at_once=1):
+    return pack(list(map(Group.of, trees)), row_tokens=row_tokens, rows_at_once=rows_at_once)
+
+
 def fresh_logits(policy, spans, reply=()):
     """The logits after each token of a prompt and a reply, from one pass with no cache."""
     root = chain([*spans, Span(reply)] if len(reply) else spans)
-    inputs = collate([lay_out([root], bucket(len(root), 256))], policy.config.vision)
+    inputs = inputs_of([[root]], bucket(len(root), 256), policy.config)
     return np.asarray(all_logits(policy.config, policy.weights, inputs))[0, : len(root)]
 
 
@@ -106,7 +115,7 @@ def gradient_of(policy, batch, **objective):
     """Of every weight, with the loss and what it logs."""
     update = update_for(policy.config, policy.mesh, **objective)
     gradients, metrics = update.gradient(policy.weights, Constants({}, None, policy.kinds), batch)
-    del metrics["tokens"]
+    del metrics["tokens"], metrics["padding"]
     return jax.device_get(gradients), metrics
 
 

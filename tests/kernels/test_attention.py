@@ -9,7 +9,7 @@ import pytest
 import scipy.special
 
 from var_jax.kernels import attention, cudnn, plain
-from var_jax.kernels.attention import KeyValues
+from var_jax.kernels.attention import KeyValues, Seating
 
 normal = functools.partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
 
@@ -46,11 +46,13 @@ def test_cached_attention_equals_one_softmax_over_prompt_path_and_leaf(offset):
         (normal((*size, 2, 8)) + offset, normal((*size, 2, 8))) for size in [(2, 9), (6, 5), (6, 3)]
     )
     prompt_lengths, path_lengths = np.array([9, 4]), np.array([1, 5, 2, 3, 4, 1])
-    k, v = (np.concatenate([np.repeat(a, 3, 0), b, c], 1) for a, b, c in zip(prompts, paths, leaf, strict=True))
-    stored = np.hstack([np.arange(9) < np.repeat(prompt_lengths, 3)[:, None], np.arange(5) < path_lengths[:, None]])
+    seating = Seating(np.array([4, 0, 1, 7, 3, 6]), np.array([1, 2, 0, 4, 0, 0, 5, 3]), prompt_lengths)
+    slot = seating.seat // 4
+    k, v = (np.concatenate([a[slot], b, c], 1) for a, b, c in zip(prompts, paths, leaf, strict=True))
+    stored = np.hstack([np.arange(9) < prompt_lengths[slot, None], np.arange(5) < path_lengths[:, None]])
     visible = np.concatenate([np.repeat(stored[:, None], 3, 1), np.tile(np.tri(3, dtype=bool), (6, 1, 1))], 2)
     prompts, paths, leaf = (KeyValues.of(*part) for part in (prompts, paths, leaf))
-    ours = attention.cached_attention(q, prompts, prompt_lengths, paths, path_lengths, leaf)
+    ours = attention.cached_attention(q, prompts, seating, paths, path_lengths, leaf)
     np.testing.assert_allclose(ours, dense(q, k, v, visible), atol=1e-4)
 
 

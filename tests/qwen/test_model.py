@@ -4,17 +4,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tests.helpers import all_logits, base_policy, noise
+from tests.helpers import all_logits, base_policy, inputs_of, noise
 from var_jax.data.prompts import Processor
 from var_jax.data.record import Query
-from var_jax.qwen.inputs import bucket, collate
 from var_jax.qwen.model import bind, cast, random_weights
-from var_jax.trajectory.tree import Span, chain, lay_out
+from var_jax.trajectory.packing import bucket
+from var_jax.trajectory.tree import Span, chain
 
 
 def inputs_for(*images):
     policy = base_policy()
-    return collate([lay_out([chain(Processor.of(policy).prompt(Query("?", images)).spans)])], policy.config.vision)
+    tree = chain(Processor.of(policy).prompt(Query("?", images)).spans)
+    return inputs_of([[tree]], len(tree))
 
 
 def test_buckets_are_few_and_waste_under_a_third():
@@ -42,7 +43,7 @@ def test_windowed_blocks_hold_nothing_that_grows_with_the_square_of_the_patches(
 
 def test_bfloat16_is_as_accurate_far_into_a_sequence_and_on_a_row_of_padding():
     policy = base_policy()
-    inputs = collate([lay_out([Span(range(20, 60))]), lay_out([], 40)], policy.config.vision)
+    inputs = inputs_of([[Span(range(20, 60))], []], 40)
     exact = all_logits(policy.config, policy.weights, inputs)
     errors = [
         np.abs(

@@ -4,15 +4,23 @@ import numpy as np
 import pytest
 import scipy.special
 
-from tests.helpers import FLOAT32, all_logits, fresh_logits, gradient_of, noise, one_device, tokenizer
+from tests.helpers import (
+    FLOAT32,
+    all_logits,
+    fresh_logits,
+    gradient_of,
+    inputs_of,
+    noise,
+    one_device,
+    packed,
+    tokenizer,
+)
 from var_jax.data.prompts import Processor
 from var_jax.data.record import Query
 from var_jax.qwen import checkpoint
-from var_jax.qwen.inputs import collate
 from var_jax.qwen.tensors import release_name
 from var_jax.search.driver import Request, Searcher
 from var_jax.search.settings import SearchSettings
-from var_jax.training import packing
 from var_jax.trajectory.kinds import token_mask
 from var_jax.trajectory.tree import chain, lay_out
 
@@ -49,8 +57,8 @@ def test_tokens_positions_and_logits(pair, torch_reference, images):
 def test_rows_with_different_images_score_in_a_batch_as_they_do_alone(pair, torch_reference):
     folder, theirs, policy = pair
     sets = [[], IMAGES["ragged windows"], [*IMAGES["two images"], noise(56, 56)]]
-    trees = [lay_out([chain(prompt_for(policy, images).spans)], 128) for images in sets]
-    together = all_logits(policy.config, policy.weights, collate(trees, policy.config.vision))
+    rows = [[chain(prompt_for(policy, images).spans)] for images in sets]
+    together = all_logits(policy.config, policy.weights, inputs_of(rows, 128, policy.config))
     for ours, images in zip(together, sets, strict=True):
         alone = torch_reference.logits(theirs, torch_reference.process(folder, QUESTION, images))
         np.testing.assert_allclose(ours[: len(alone)], alone, atol=1e-4, rtol=0)
@@ -76,9 +84,7 @@ def test_gradients(pair, torch_reference):
     inputs = torch_reference.extend(torch_reference.process(folder, QUESTION, images), said.tokens)
     loss, expected = torch_reference.loss_and_gradients(theirs, inputs, last=len(said.tokens))
 
-    batch = packing.pack(
-        [chain(prompt_for(policy, images).spans, [said])], policy.config.vision, row_tokens=128, rows=1
-    )
+    batch = packed([chain(prompt_for(policy, images).spans, [said])], 128)
     gradients, metrics = gradient_of(policy, batch, remat="nothing")
     assert metrics["loss"] == pytest.approx(loss, abs=1e-5)
     assert set(map(release_name, expected)) == set(gradients)

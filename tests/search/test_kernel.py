@@ -28,17 +28,20 @@ def scripted_slice(bias, rows, rules, kinds):
     def next_token(memory, rows, allowed, temperature):
         return jax.nn.log_softmax(jnp.where(token_mask(allowed, kinds), logits / temperature, -jnp.inf)), memory
 
-    return decode_slice(next_token, None, rows, rules, kinds)[0]
+    return decode_slice(next_token, None, rows, rules, kinds)[1]
 
 
 class ScriptedEngine:
-    def __init__(self, bias, policy, **sizes):
+    def __init__(self, bias, policy, *sizes):
         self.bias, self.kinds = bias, policy.kinds
+
+    def reserve(self, prompt_tokens):
+        pass
 
     def store(self, prompts):
         pass
 
-    def decode(self, rows, rules):
+    def decode(self, rows, rules, scheduler):
         return jax.tree.map(np.array, scripted_slice(self.bias, rows, rules, self.kinds))
 
     def follows(self, rows, nodes):

@@ -95,7 +95,8 @@ def test_only_labelled_validators_see_gold(labelled):
     )
 
     def sampled(record):
-        return lay_out(grpo.rollouts(searcher, [grpo.Item(0, record, prompt)], settings, (0,))[0].trees).tokens.tolist()
+        (rollout,) = grpo.rollouts(searcher, [grpo.Item(0, record, prompt)], settings, (0,))
+        return [lay_out(reply).tokens.tolist() for reply in rollout.group.replies]
 
     assert (sampled(RECORDS[0]) != sampled(dataclasses.replace(RECORDS[0], boxes=()))) == labelled
 
@@ -140,7 +141,9 @@ def sampled():
     """The first step's targets under the default settings."""
     seen = []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Trainer, "update", lambda _, batch: seen.append(batch.targets) or {})
+        patch.setattr(
+            Trainer, "update", lambda _, batch: seen.append(lay_out(list(itertools.chain(*batch.rows))).targets) or {}
+        )
         train(tagged_policy(), dataclasses.replace(ONE_STEP, batch_size=1, advantage="centred"), SEARCH)
     return seen[0]
 

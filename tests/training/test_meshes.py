@@ -14,7 +14,8 @@ from var_jax.qwen.model import shardings
 from var_jax.qwen.policy import for_decoding
 from var_jax.search.driver import Searcher
 from var_jax.sharding import MeshShape, make_mesh, ways
-from var_jax.training import grpo, packing
+from var_jax.training import grpo
+from var_jax.trajectory.packing import pack
 from var_jax.trajectory.tree import lay_out
 
 MATRIX = "model.layers.0.mlp.up_proj.weight"
@@ -24,8 +25,10 @@ def sample_and_differentiate(mesh):
     policy = tagged_policy(mesh)
     items = [grpo.Item(i, record, Processor.of(policy).prompt(record.query)) for i, record in enumerate(RECORDS[:3])]
     searcher = Searcher(policy, dataclasses.replace(SEARCH, temperature=SETTINGS.temperature))
-    trees = [tree for group in grpo.rollouts(searcher, items, SETTINGS, (0,)) for tree in group.trees]
-    batch = packing.pack(trees, policy.config.vision, row_tokens=192, rows=ways(mesh, "batch"))
+    rollouts = grpo.rollouts(searcher, items, dataclasses.replace(SETTINGS, train_vision=True), (0,))
+    groups = [rollout.group for rollout in rollouts]
+    trees = [branch for group in groups for reply in group.replies for branch in reply]
+    batch = pack(groups, row_tokens=192, rows_at_once=ways(mesh, "batch"))
     scoring = {"loss": grpo.make_loss(SETTINGS), "temperature": SETTINGS.temperature, "remat": "nothing"}
     return lay_out(trees), *gradient_of(policy, batch, **scoring)
 

@@ -10,6 +10,7 @@ from var_jax.experiments.config_flag import resolve
 from tests.helpers import tagged_policy
 from tests.programs import decode_program, update_programs
 from var_jax.qwen.config import PRESETS
+from var_jax.qwen.model import in_tower, shapes
 from var_jax.sharding import MeshShape, decoding_mesh, make_mesh
 from var_jax.workflows.plan import plan
 
@@ -45,7 +46,9 @@ def test_the_update_compiles_for_8_devices_with_all_its_state_sharded_as_planned
     planned = plan(settings, "a100-80")
     parts = planned.memory["grpo"].held | planned.memory["grpo"].phases["update"]
     read = sum(parts[name] for name in ("gradients", "rounded weights", "frozen weights", "KL reference"))
-    assert sizes["accumulate"].argument_size_in_bytes == pytest.approx(read, rel=0.01)
+    tower = sum(2 * math.prod(shape) // 8 for name, shape in shapes(SEVEN).items() if in_tower(name))  # It runs ahead.
+    features = 2 * settings.grpo.row_tokens * SEVEN.hidden_size
+    assert sizes["accumulate"].argument_size_in_bytes == pytest.approx(read - tower + features, rel=0.01)
     assert sizes["accumulate"].alias_size_in_bytes == parts["gradients"]
     assert sizes["apply"].alias_size_in_bytes == parts["master weights"] + parts["optimiser state"] + 4  # `skipped`
     assert planned.fits and planned.peak < 80e9

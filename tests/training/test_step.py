@@ -4,11 +4,15 @@ import jax
 import numpy as np
 import pytest
 
-from tests.helpers import FLOAT32, gradient_of, noise, tagged_policy, update_for
+from tests.helpers import FLOAT32, TINY, gradient_of, noise, packed, tagged_policy, update_for
+from var_jax import hosts
 from var_jax.data.prompts import Processor
 from var_jax.data.record import Query
+from var_jax.qwen.inputs import Extent
 from var_jax.qwen.model import bind
-from var_jax.training import packing, step
+from var_jax.qwen.sight import seen
+from var_jax.training import step
+from var_jax.training.batch import Batch
 from var_jax.trajectory.tree import CONTEXT, LEARNT, Span, chain
 
 
@@ -16,10 +20,12 @@ def prompt(*images):
     return Processor.of(tagged_policy()).prompt(Query("What colour?", images)).spans
 
 
-def run(trees, policy=None, *, row_tokens=128, rows=1, remat=None, extent=None):
-    policy = policy or tagged_policy()
-    batch = packing.pack(trees, policy.config.vision, row_tokens=row_tokens, rows=rows)
-    return gradient_of(policy, packing.padded(batch, extent or batch.extent, policy.config.vision), remat=remat)
+def run(trees, *, row_tokens=128, rows=1, remat=None):
+    return gradient_of(tagged_policy(), packed(trees, row_tokens, rows), remat=remat)
+
+
+def one_row(trees):
+    return Batch.of([trees], Extent.of([trees], 256, TINY.vision), TINY.vision, FLOAT32)
 
 
 def assert_same(ours, theirs):
@@ -34,7 +40,7 @@ def logprobs(weights, rows):
 
 
 def target_logprobs(trees):
-    rows = jax.tree.map(lambda x: x[0], packing.pack(trees, tagged_policy().config.vision, row_tokens=256, rows=1))
+    rows = one_row(trees)
     return np.asarray(logprobs(tagged_policy().weights, rows))[rows.targets.weight > 0]
 
 
@@ -72,8 +78,26 @@ def test_micro_batches_and_empty_rows_leave_the_gradient_as_it_is(trees, in_one_
     assert_same(run(trees, row_tokens=64, rows=rows), in_one_row)
 
 
-def test_padding_to_another_hosts_extent_leaves_the_gradient_as_it_is(trees, in_one_row):
-    assert_same(run(trees, row_tokens=64, extent=packing.Extent(16, 96, 6, 3)), in_one_row)
+def test_padding_to_another_hosts_extent_leaves_the_gradient_as_it_is(trees, in_one_row, monkeypatch):
+    monkeypatch.setattr(hosts, "gather", lambda own: [own, (Extent(96, 80, 6, 3, 0), 16, 0, 0.0)])
+    assert_same(run(trees, row_tokens=64), in_one_row)
+
+
+def test_features_in_place_of_pixels_leave_the_decoders_gradient_as_it_is(trees, in_one_row):
+    def of_the_decoder(gradients, metrics):
+        return {name: value for name, value in gradients.items() if not name.startswith("visual.")}, metrics
+
+    assert_same(of_the_decoder(*run(seen(tagged_policy(), [trees])[0], row_tokens=256)), of_the_decoder(*in_one_row))
+
+
+def test_a_row_of_many_paths_is_attended_in_blocks_with_the_same_gradient(trees):
+    branches = [Span([20 + index] * (3 + 5 * index), LEARNT, [Span([7, 8], LEARNT)] * 2) for index in range(12)]
+    forest = [*trees, chain(prompt(noise(56, 56)), branches), *trees]
+    long_row = packed(forest, 1000)
+    assert Batch.of(
+        long_row.rows, Extent.of(long_row.rows, 1000, TINY.vision), TINY.vision, FLOAT32
+    ).inputs.ancestors.size
+    assert_same(gradient_of(tagged_policy(), long_row), run(forest, row_tokens=504))
 
 
 @pytest.mark.parametrize("keeps", ["nothing", "matmuls"])
@@ -83,7 +107,7 @@ def test_remat_leaves_the_gradient_as_it_is(trees, in_one_row, keeps):
 
 def test_the_more_remat_keeps_the_less_is_computed_again(trees):
     policy = tagged_policy()
-    rows = jax.tree.map(lambda x: x[0], packing.pack(trees, policy.config.vision, row_tokens=256, rows=1))
+    rows = one_row(trees)
     arguments = policy.weights, policy.weights, step.Constants({}, None, policy.kinds), rows, 1.0
 
     def matmuls(remat):
@@ -99,9 +123,3 @@ def test_each_tree_keeps_its_own_pixels():
 
     np.testing.assert_allclose(scores(1, 2), np.roll(scores(2, 1), 2), atol=1e-5)
     assert np.abs(scores(1, 2) - scores(2, 1)).min() > 1e-4
-
-
-def test_a_group_shares_its_prompt_unless_that_overflows_a_row():
-    spans, replies = [Span([1] * 10)], [[Span([2] * 15), Span([3] * 5)] for _ in range(4)]
-    assert [len(tree) for tree in packing.under(spans, replies, 90)] == [90]
-    assert [len(tree) for tree in packing.under(spans, replies, 60)] == [50, 50]

@@ -14,7 +14,8 @@ from var_jax.sharding import MeshShape, make_mesh
 from var_jax.training import losses
 from var_jax.training.optimizer import OptimizerSettings
 from var_jax.training.trainer import Trainer, TrainSettings
-from var_jax.trajectory.tree import Span, Targets, chain
+from var_jax.trajectory.packing import Group
+from var_jax.trajectory.tree import Span, Targets
 
 MATRIX = "model.layers.0.mlp.up_proj.weight"
 
@@ -28,7 +29,7 @@ def trainer_for(policy, learning_rate=1e-3, **optimizer):
 
 def example(tokens=(20, 21, 22), size=(56, 56), weight=1.0):
     prompt = Processor.of(tagged_policy()).prompt(Query("What?", (noise(*size),)))
-    return [chain([*prompt.spans, Span(tokens, Targets(weight))])]
+    return [Group(prompt.spans, [[Span(tokens, Targets(weight))]])]
 
 
 def test_small_steps_add_up_in_float32_under_bfloat16_and_the_frozen_tower_stays():
@@ -74,7 +75,7 @@ def test_the_state_is_sharded_and_donated_and_varied_images_share_few_programs()
     sizes = [(rng.integers(130, 220), rng.integers(56, 110)) for _ in range(50)]
     for size in sizes:
         trainer.update(trainer.pack(example(rng.integers(20, 300, rng.integers(1, 50)).tolist(), size)))
-    assert trainer._update.accumulate._cache_size() <= 2 and trainer._update.apply._cache_size() == 1
+    assert trainer._update.accumulate._cache_size() == trainer._update.apply._cache_size() == 1
     assert jax.tree.map(lambda x: x.sharding, trainer.state) == placements
     for matrix in (trainer.state.weights[MATRIX], trainer.state.optimizer[1][0].mu[MATRIX]):
         assert matrix.addressable_shards[0].data.size == matrix.size // 4

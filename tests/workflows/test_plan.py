@@ -20,7 +20,7 @@ def test_the_exact_parts_by_hand():
     full = plan(resolve("var_3b", []), "h100").memory["grpo"]
     assert [full.held[part] for part in ("master weights", "KL reference")] == [4 * DECODER_3B, 2 * DECODER_3B]
     assert full.held["optimiser state"] == pytest.approx(8 * DECODER_3B)
-    assert full.phases["rollouts"]["key-value cache"] == (16 * 1536 + 128 * 1024) * 36 * 2 * 2 * 128 * 2
+    assert full.phases["rollouts"]["key-value cache"] == (64 * 1536 + 128 * 1024) * 36 * 2 * 2 * 128 * 2
 
     adapters = 28 * 64 * (2 * 2 * 3584 + 2 * (3584 + 512) + 3 * (3584 + 18944)) + 2 * 12 * 3584
     adapted = plan(resolve("var_7b_lora", []), "h100").memory["grpo"]

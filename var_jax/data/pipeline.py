@@ -1,12 +1,12 @@
 """Batches, prepared ahead of the device by Grain."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import grain
 
-from var_jax import hosts
+from var_jax import hosts, meter
 
 Example = TypeVar("Example")
 Batch = TypeVar("Batch")
@@ -21,7 +21,7 @@ def epochs(source: Any, seed: int) -> grain.MapDataset[Any]:
 
 def batches(
     examples: grain.MapDataset[Example], combine: Callable[[list[Example]], Batch], *, batch_size: int, steps: range
-) -> grain.IterDataset[Batch]:
+) -> Iterator[Batch]:
     """This host's share of each step's batch. No other example is read. If they run out, the last batch is short."""
     share = hosts.share(batch_size)
 
@@ -31,4 +31,8 @@ def batches(
 
     grouped = grain.MapDataset.source(steps).map(batch)
     threads = min(max((os.cpu_count() or 1) - 1, 1), MAX_THREADS)
-    return grouped.to_iter_dataset(grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + 1))
+    ahead = iter(grouped.to_iter_dataset(grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + 1)))
+    for _ in steps:
+        with meter.phase("input"):
+            ready = next(ahead)
+        yield ready

@@ -11,20 +11,19 @@ from var_jax import hosts
 from var_jax.data.pipeline import batches
 from var_jax.data.prompts import brief
 from var_jax.data.record import Query
-from var_jax.qwen.inputs import bucket
 from var_jax.qwen.policy import Policy
 from var_jax.search.driver import Request, Searcher
 from var_jax.search.settings import SearchSettings
+from var_jax.trajectory.packing import bucket
 from var_jax.trajectory.reply import Reply
-
-REFILLS = 8  # Each row's share of the queries that are held in memory at once.
 
 
 def predict(
     policy: Policy, queries: Sequence[Query], settings: SearchSettings, seed: int
 ) -> Iterator[tuple[int, Reply]]:
     """This host's replies, each with its query's index. In plain mode the question also asks for the bare answer."""
-    rows = min(settings.rows, bucket(len(hosts.share(len(queries)))))
+    own = hosts.share(len(queries))
+    rows = min(settings.rows, bucket(len(own)))
     searcher = Searcher(policy, dataclasses.replace(settings, rows=rows))
 
     def request(index: int, query: Query) -> Request:
@@ -32,8 +31,7 @@ def predict(
             query = dataclasses.replace(query, question=brief(query.question, query.options), options=())
         return Request(searcher.processor.prompt(query), (seed, index))
 
-    examples = grain.MapDataset.source(queries).map_with_index(request)
-    size = REFILLS * settings.rows * jax.process_count()
-    for requests in batches(examples, list, batch_size=size, steps=range(math.ceil(len(queries) / size))):
-        for asked, (reply,) in zip(requests, searcher.search(requests), strict=True):
-            yield asked.seed[-1], reply
+    examples, size = grain.MapDataset.source(queries).map_with_index(request), rows * jax.process_count()
+    requests = batches(examples, list, batch_size=size, steps=range(math.ceil(len(queries) / size)))
+    for job, reply in searcher.stream(requests, len(own)):
+        yield own[job.prompt], reply

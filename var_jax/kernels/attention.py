@@ -1,6 +1,8 @@
 """The three attentions that the model needs, each on the fastest route that the device has."""
 
+import functools
 import importlib
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -10,9 +12,9 @@ import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 from jaxtyping import Array, Float, Int
 
-from var_jax.kernels import cudnn, plain
+from var_jax.kernels import blocks, cudnn, plain
 from var_jax.kernels.plain import Keys, LogSumExp, Queries
-from var_jax.sharding import device_kind, spec
+from var_jax.sharding import device_kind, spec, ways
 
 
 class KeyValues(NamedTuple):
@@ -30,48 +32,61 @@ class KeyValues(NamedTuple):
         return k, v
 
 
-def _route(q: Queries) -> ModuleType:
+class Seating(NamedTuple):
+    """Which rows read which stored prompt. Each prompt has as many seats; a row and its seat are on one device."""
+
+    seat: Int[Array, " rows"]
+    occupant: Int[Array, " seats"]  # Any row, if the seat is empty.
+    lengths: Int[Array, " prompts"]  # 0 for a prompt that no row reads.
+
+
+def route(q: Queries) -> ModuleType:
     if device_kind().startswith("TPU") and q.shape[-1] % 128 == 0:
         return importlib.import_module("var_jax.kernels.tpu")  # Pallas is slow to import.
     return cudnn if cudnn.supports(q) else plain
 
 
-def _attend(kernel: str, q: Queries, k: Keys, v: Keys, structure: Int[Array, "batch ..."]) -> Any:
+def _attend(kernel: Callable[..., Any], q: Queries, k: Keys, v: Keys, *structure: Int[Array, "batch ..."]) -> Any:
     """Each device attends for its own rows and heads, so no kernel has to know of the mesh."""
-    attend, mesh = getattr(_route(q), kernel), jax.sharding.get_abstract_mesh()
+    mesh = jax.sharding.get_abstract_mesh()
     if mesh.empty:
-        return attend(q, k, v, structure)
+        return kernel(q, k, v, *structure)
     cut = spec(mesh, ("batch", None, "heads"), k.shape)
-    cuts = (cut, cut, cut, PartitionSpec(cut[0]))
-    return jax.shard_map(attend, in_specs=cuts, out_specs=cut, check_vma=False)(q, k, v, structure)
+    cuts = (cut, cut, cut, *[PartitionSpec(cut[0])] * len(structure))
+    return jax.shard_map(kernel, in_specs=cuts, out_specs=cut, check_vma=False)(q, k, v, *structure)
 
 
 @jax.named_scope("tree_attention")
-def tree_attention(q: Queries, k: Keys, v: Keys, end: Int[Array, "batch keys"]) -> Queries:
+def tree_attention(
+    q: Queries, k: Keys, v: Keys, end: Int[Array, "batch keys"], ancestors: blocks.Ancestors | None = None
+) -> Queries:
     """Token i sees token j when `j <= i < end[j]`: itself and its ancestors."""
-    return _attend("tree_attention", q, k, v, end)
+    if ancestors is None:
+        return _attend(route(q).tree_attention, q, k, v, end)
+    return _attend(functools.partial(blocks.tree_attention, route(q).masked_attention), q, k, v, end, ancestors)
 
 
 @jax.named_scope("prefix_attention")
 def prefix_attention(q: Queries, k: Keys, v: Keys, lengths: Int[Array, " batch"]) -> Queries:
     """Every query sees the first `lengths` keys."""
-    return _attend("prefix_attention", q, k, v, lengths)
+    return _attend(route(q).prefix_attention, q, k, v, lengths)
 
 
 @jax.named_scope("cached_attention")
 def cached_attention(
     q: Queries,
     prompts: KeyValues,
-    prompt_lengths: Int[Array, " prompts"],
+    seating: Seating,
     paths: KeyValues,
     path_lengths: Int[Array, " batch"],
     leaf: KeyValues | None = None,
 ) -> Queries:
-    """Rows see their prompt, which consecutive rows share, then their own path, then causally their `leaf`.
+    """Rows see their prompt, which others may share, then their own path, then causally their `leaf`.
 
     Each part is attended alone and weighted by its share of the softmax's denominator.
     """
-    parts = [_shared(q, prompts, prompt_lengths), _shared(q, paths, path_lengths)]
+    out, lse = (_take(x, seating.seat) for x in _shared(_take(q, seating.occupant), prompts, seating.lengths))
+    parts = [(out, lse), _shared(q, paths, path_lengths)]
     if leaf is not None:
         index = jnp.arange(q.shape[1])[None]
         parts.append(plain.attention(q, *leaf.by_head(q.shape[-1]), index, jnp.full_like(index, q.shape[1])))
@@ -79,11 +94,19 @@ def cached_attention(
     return (jax.nn.softmax(lses, axis=0)[..., None] * outs).sum(0).astype(q.dtype)
 
 
+def _take(x: Array, index: Int[Array, " picks"]) -> Array:
+    """`x[index]`, put so that the compiler sees that nothing leaves its device."""
+    mesh = jax.sharding.get_abstract_mesh()
+    devices = 1 if mesh.empty else ways(mesh, "batch")
+    own, picks = (einops.rearrange(y, "(d n) ... -> d n ...", d=devices) for y in (x, index))
+    return einops.rearrange(jax.vmap(lambda x, at: x[at % len(x)])(own, picks), "d n ... -> (d n) ...")
+
+
 def _shared(q: Queries, stored: KeyValues, lengths: Int[Array, " stored"]) -> tuple[Queries, LogSumExp]:
     """All rows and heads that read the same keys become one sequence of queries, so the keys are read once."""
     k, v = stored.by_head(q.shape[-1])
     sizes = {"p": len(k), "r": len(q) // len(k), "t": q.shape[1], "k": k.shape[2]}
     folded = einops.rearrange(q, "(p r) t (k g) e -> p (r t g) k e", **sizes)
-    parts = _attend("partial_attention", folded, k, v, lengths)
+    parts = _attend(route(q).partial_attention, folded, k, v, lengths)
     out, lse = (einops.rearrange(x, "p (r t g) k ... -> (p r) t (k g) ...", **sizes) for x in parts)
     return out, lse

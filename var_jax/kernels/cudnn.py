@@ -19,6 +19,15 @@ def tree_attention(q: Queries, k: Keys, v: Keys, end: Int[Array, "batch keys"]) 
     return jax.nn.dot_product_attention(q, k, v, mask=in_subtree, is_causal=True, implementation="cudnn")
 
 
+def masked_attention(
+    q: Queries, k: Keys, v: Keys, start: Int[Array, "batch keys"], end: Int[Array, "batch keys"]
+) -> Queries:
+    i = jnp.arange(q.shape[1])[None, None, :, None]
+    visible = (start[:, None, None] <= i) & (i < end[:, None, None])
+    seen = (end > 0).sum(-1)  # cuDNN stops there.
+    return jax.nn.dot_product_attention(q, k, v, mask=visible, key_value_seq_lengths=seen, implementation="cudnn")
+
+
 def prefix_attention(q: Queries, k: Keys, v: Keys, lengths: Int[Array, " batch"]) -> Queries:
     return jax.nn.dot_product_attention(q, k, v, key_value_seq_lengths=jnp.maximum(lengths, 1), implementation="cudnn")
 

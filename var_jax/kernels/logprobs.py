@@ -58,6 +58,12 @@ def plain_logprobs(
     return jnp.take_along_axis(logprobs, tokens[..., None], -1)[..., 0], jax.lax.stop_gradient(entropy)
 
 
+def chunk_tokens(words: int) -> int:
+    """Whole tiles of a matrix product, where there is room for one."""
+    most = max((CPU_CHUNK_LOGITS if device_kind() == "cpu" else CHUNK_LOGITS) // words, 1)
+    return most - most % 128 or most
+
+
 @jax.named_scope("logprobs")
 def chunked_logprobs(
     hidden: Float[Array, "batch tokens width"],
@@ -69,8 +75,7 @@ def chunked_logprobs(
     wanted: Bool[Array, "batch tokens"],
 ) -> tuple[PerToken, PerToken]:
     """`plain_logprobs` where `wanted` and 0 elsewhere, a chunk at a time in both directions."""
-    length = tokens.shape[1]
-    chunk = max((CPU_CHUNK_LOGITS if device_kind() == "cpu" else CHUNK_LOGITS) // len(kinds), 1)
+    length, chunk = tokens.shape[1], chunk_tokens(len(kinds))
     if length <= chunk:
         logprobs, entropy = plain_logprobs(hidden, head, kinds, allowed, tokens, temperature)
         return jnp.where(wanted, logprobs, 0), jnp.where(wanted, entropy, 0)

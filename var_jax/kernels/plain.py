@@ -1,5 +1,7 @@
 """Attention in plain XLA: the route on a CPU, and the reference for the fused ones."""
 
+import math
+
 import einops
 import jax
 import jax.numpy as jnp
@@ -10,7 +12,8 @@ Keys = Float[Array, "batch keys kv_heads head_dim"]
 LogSumExp = Float[Array, "batch queries heads"]
 
 MASKED = -1e30  # Finite, so that a query that sees nothing stays finite too.
-QUERY_BLOCK = 512  # Scores are held for this many queries at a time.
+QUERY_BLOCK = 512  # Scores are held for this many queries at a time,
+SCORES = 2**22  # and for only as many rows as make so many.
 
 
 def attention(
@@ -42,6 +45,16 @@ def attention(
     out, lse = jax.lax.map(jax.checkpoint(lambda block: attend(*block)), (blocks, indices))
     out, lse = (einops.rearrange(x, "n b t ... -> b (n t) ...")[:, :queries] for x in (out, lse))
     return out, lse
+
+
+def masked_attention(
+    q: Queries, k: Keys, v: Keys, start: Int[Array, "batch keys"], end: Int[Array, "batch keys"]
+) -> Queries:
+    """As `attention`. Keys that no query sees have an `end` of 0 or less, and come last."""
+    if math.prod(q.shape[:-1]) * k.shape[1] <= SCORES:
+        return attention(q, k, v, start, end)[0]
+    attend_row = jax.checkpoint(lambda row: attention(*(x[None] for x in row))[0][0])
+    return jax.lax.map(attend_row, (q, k, v, start, end))
 
 
 def tree_attention(q: Queries, k: Keys, v: Keys, end: Int[Array, "batch keys"]) -> Queries:

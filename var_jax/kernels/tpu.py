@@ -21,26 +21,30 @@ prefix_attention = plain.prefix_attention  # The tower's windows are too small f
 
 
 def tree_attention(q: Queries, k: Keys, v: Keys, end: Int[Array, "batch keys"]) -> Queries:
-    """Splash attention under the tree's mask. It skips the blocks between one reply and another."""
+    return masked_attention(q, k, v, jnp.broadcast_to(jnp.arange(end.shape[1]), end.shape), end)
+
+
+def masked_attention(
+    q: Queries, k: Keys, v: Keys, start: Int[Array, "batch keys"], end: Int[Array, "batch keys"]
+) -> Queries:
+    """Splash attention, which skips the blocks where nothing is seen."""
     tokens = q.shape[1]
     block = min(BLOCK, tokens + -tokens % LANES)
-    index, padding = jnp.arange(tokens + -tokens % block), (0, -tokens % block)
     names = ("q", "kv", "q_dkv", "kv_dkv", "q_dq", "kv_dq")
     sizes: dict[str, Any] = {f"block_{name}": block for name in names}
 
     def attend(row: tuple[Array, ...]) -> Array:
-        *qkv, end = row
-        end = jnp.maximum(jnp.pad(end, padding), index + 1)  # Padding sees itself.
-        visible = (index[None] <= index[:, None]) & (index[:, None] < end[None])
+        *qkv, start, end = (jnp.pad(x, [(0, -len(x) % block)] + [(0, 0)] * (x.ndim - 1)) for x in row)
+        i = jnp.arange(len(qkv[0]))[:, None]
+        visible = (start[None] <= i) & (i < end[None]) | (i == jnp.arange(len(end))[None]) & (i >= tokens)
         kernel = splash.make_splash_mha_single_device(visible[None], block_sizes=splash.BlockSizes(**sizes))
         for name in ("fwd_mask_info", "dq_mask_info", "dkv_mask_info"):
             # Splash turns this flag into an array, and then cannot branch on it under `jit`.
             setattr(kernel, name, getattr(kernel, name)._replace(is_dynamic_mask=True))
-        by_head = (jnp.pad(x.swapaxes(0, 1), ((0, 0), padding, (0, 0))) for x in qkv)
-        return jnp.asarray(kernel(*by_head))[:, :tokens].swapaxes(0, 1)
+        return jnp.asarray(kernel(*(x.swapaxes(0, 1) for x in qkv)))[:, :tokens].swapaxes(0, 1)
 
     scaled = (q.astype(jnp.float32) * q.shape[-1] ** -0.5).astype(q.dtype)
-    return jax.lax.map(attend, (scaled, k, v, end))
+    return jax.lax.map(attend, (scaled, k, v, start, end))
 
 
 def partial_attention(q: Queries, k: Keys, v: Keys, lengths: Int[Array, " batch"]) -> tuple[Queries, LogSumExp]:

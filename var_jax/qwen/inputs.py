@@ -1,85 +1,61 @@
-"""From laid-out token trees to the model's arrays, in a few bucketed shapes."""
+"""From rows of token trees to the model's arrays, in a few bucketed shapes."""
 
-import functools
-import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import einops
+import jax
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import DTypeLike
 
+from var_jax.kernels import blocks
 from var_jax.qwen.config import VisionConfig
 from var_jax.qwen.model import Inputs
-from var_jax.qwen.vision import Windows
-from var_jax.trajectory.tree import TokenTree
-
-SHORTEST_ROW = 64
-
-
-def bucket(size: int, smallest: int = 1) -> int:
-    """The next of 1, 2, 3, 4, 6, 8, 12, 16...: two shapes for each doubling, and under a third of padding."""
-    size = max(size, smallest)
-    step = 2 ** max(size.bit_length() - 2, 0)
-    return math.ceil(size / step) * step
+from var_jax.qwen.windows import cut, window_count, window_slots
+from var_jax.trajectory.packing import SHORTEST_ROW, Row, bucket
+from var_jax.trajectory.tree import TokenTree, has_pixels, lay_out
 
 
-@functools.lru_cache(maxsize=1024)
-def _window_slots(rows: int, columns: int, side: int) -> Int[np.ndarray, " cells"]:
-    """Where each cell, in reading order, goes: window after window, each filled from its start."""
-    row, column = np.indices((rows, columns)).reshape(2, -1)
-    window = row // side * math.ceil(columns / side) + column // side
-    window_width = np.minimum(side, columns - column // side * side)
-    return window * side**2 + row % side * window_width + column % side
+class Extent(NamedTuple):
+    """What decides the arrays' shapes. A larger extent holds the same rows, so hosts can agree on their maximum."""
+
+    tokens: int
+    depth: int  # The longest path.
+    images: int  # In a row, as pixels,
+    windows: int  # each of so many windows.
+    width: int  # Of the features, if images come as those.
+
+    @classmethod
+    def of(cls, rows: Sequence[Row], tokens: int, config: VisionConfig) -> "Extent":
+        by_row = [[image for tree in row for image in tree.images] for row in rows]
+        images = [image for row in by_row for image in row]
+        return cls(
+            tokens,
+            max((tree.depth for row in rows for tree in row), default=0),
+            max(sum(map(has_pixels, row)) for row in by_row),
+            max((window_count(image, config) for image in images if has_pixels(image)), default=0),
+            max((image.shape[-1] for image in images if not has_pixels(image)), default=0),
+        )
 
 
-@functools.lru_cache(maxsize=1024)
-def _patch_places(rows: int, columns: int, merge: int) -> Int[np.ndarray, "cells patches 2"]:
-    places = np.indices((rows * merge, columns * merge))
-    return einops.rearrange(places, "yx (r m) (c n) -> (r c) (m n) yx", m=merge, n=merge)
+def collate(
+    rows: Sequence[Row], extent: Extent, config: VisionConfig, dtype: DTypeLike
+) -> tuple[Inputs, list[TokenTree]]:
+    """The model's inputs, and the laid-out rows that they came from."""
+    trees = [lay_out(row, extent.tokens) for row in rows]
+    tokens, positions, end = (np.stack([getattr(t, name) for t in trees]) for name in ("tokens", "positions", "end"))
+    reach, ancestors = bucket(extent.depth, SHORTEST_ROW), None
+    if blocks.is_worthwhile(extent.tokens, reach):
+        ancestors = np.stack([blocks.ancestors(row, reach) for row in end])
 
-
-def _no_windows(shape: tuple[int, ...], config: VisionConfig) -> tuple[np.ndarray, np.ndarray]:
-    """Pixels and places that are all padding, for this shape of patches."""
-    return np.zeros((*shape, 3 * config.patch_size**2), np.uint8), np.full((*shape, 2), -1, np.int32)
-
-
-def collate(trees: Sequence[TokenTree], config: VisionConfig) -> Inputs:
-    """Stacks rows of equal length, with the images of each beside it."""
-    fields: list[Any] = [np.stack([getattr(tree, name) for tree in trees]) for name in ("tokens", "positions", "end")]
-    cell: Any = np.full_like(fields[0], -1)
-    side, merge = config.window_cells, config.spatial_merge_size
-    grids = [cells.shape[:2] for tree in trees for _, cells in tree.images]
-    if not grids:
-        return Inputs._make([*fields, cell, None])
-
-    images = bucket(max(len(tree.images) for tree in trees))
-    windows = bucket(max(math.ceil(rows / side) * math.ceil(columns / side) for rows, columns in grids))
-    shape = (len(trees), images, windows * side**2, merge**2)
-    pixels, places = _no_windows(shape, config)
+    cell, side = np.full_like(tokens, -1), config.window_cells
+    images: Any = np.zeros((*tokens.shape, extent.width), dtype) if extent.width else None
     for row, tree in enumerate(trees):
-        for image, (start, cells) in enumerate(tree.images):
-            slots = _window_slots(*cells.shape[:2], side)
-            patches = einops.rearrange(cells, "r c (m h) (n w) rgb -> (r c) (m n) (h w rgb)", m=merge, n=merge)
-            pixels[row, image, slots], places[row, image, slots] = patches, _patch_places(*cells.shape[:2], merge)
-            cell[row, start : start + len(slots)] = image * shape[2] + slots
-    by_window = (x.reshape(len(trees), images, windows, -1, x.shape[-1]) for x in (pixels, places))
-    return Inputs._make([*fields, cell, Windows._make(by_window)])
-
-
-def grown(array: Any, leading: tuple[int, ...], fill: Any) -> Any:
-    """Padded at the end of its first axes."""
-    shape = (*leading, *array.shape[len(leading) :])
-    return np.pad(array, [(0, new - old) for new, old in zip(shape, array.shape, strict=True)], constant_values=fill)
-
-
-def widened(inputs: Inputs, shape: tuple[int, ...], images: int, windows: int, config: VisionConfig) -> Inputs:
-    """The same inputs, padded to this shape of tokens, and to so many images a row and windows an image."""
-    cells, cell, seen = config.window_cells**2, grown(inputs.cell, shape, -1), None
-    if images:
-        held = inputs.windows or _no_windows((0,) * len(shape) + (1, cells * config.spatial_merge_size**2), config)
-        seen = Windows(*(grown(x, (*shape[:-1], images, windows), fill) for x, fill in zip(held, (0, -1), strict=True)))
-        image, slot = np.divmod(cell, held[0].shape[-3] * cells)
-        cell = np.where(cell < 0, cell, image * windows * cells + slot).astype(cell.dtype)
-    end: Any = np.maximum(grown(inputs.end, shape, 0), np.arange(shape[-1], dtype=np.int32) + 1)
-    return Inputs(grown(inputs.tokens, shape, 0), grown(inputs.positions, shape, 0), end, cell, seen)
+        for number, (start, image) in enumerate(tree.images):
+            slots = window_slots(*image.shape[:2], side)
+            cell[row, start : start + len(slots)] = number * extent.windows * side**2 + slots
+            if extent.width:
+                images[row, start : start + len(slots)] = image.reshape(len(slots), -1)
+    if extent.images:
+        by_row = [cut([image for _, image in t.images], bucket(extent.images), extent.windows, config) for t in trees]
+        images = jax.tree.map(lambda *each: np.stack(each), *by_row)
+    return Inputs._make([tokens, positions, end, ancestors, cell, images]), trees

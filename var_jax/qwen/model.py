@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import einops
@@ -13,6 +14,7 @@ from jax.sharding import AbstractMesh, Mesh, NamedSharding
 from jaxtyping import Array, DTypeLike, Int
 
 from var_jax.kernels.attention import KeyValues, tree_attention
+from var_jax.kernels.blocks import Ancestors
 from var_jax.kernels.plain import Keys, Queries
 from var_jax.qwen.config import QwenConfig
 from var_jax.qwen.decoder import Decoder, Hidden
@@ -21,7 +23,7 @@ from var_jax.qwen.vision import VisionTower, Windows
 from var_jax.sharding import sharding
 
 Weights = dict[str, Array]  # By the tensor names of the original release.
-EMBEDDING, HEAD, VISION_PREFIX = "model.embed_tokens.weight", "lm_head.weight", "visual."
+EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
 
 class Inputs(NamedTuple):
@@ -30,8 +32,9 @@ class Inputs(NamedTuple):
     tokens: Int[Array, "batch tokens"]
     positions: Int[Array, "batch tokens 3"]
     end: Int[Array, "batch tokens"]
+    ancestors: Ancestors | None  # For rows that are several paths long.
     cell: Int[Array, "batch tokens"]  # Which of the row's image features stands here; -1 for text.
-    windows: Windows | None
+    images: Windows | Hidden | None  # Pixels for the tower, or each token's feature if it has already seen them.
 
 
 class QwenVL(nnx.Module):
@@ -47,9 +50,9 @@ class QwenVL(nnx.Module):
 
     def see(self, inputs: Inputs, *, remat: str | None = None) -> Hidden | None:
         """Each token's image feature, which means something where `inputs.cell` does."""
-        if inputs.windows is None:
-            return None
-        images = jax.tree.map(lambda x: einops.rearrange(x, "b i ... -> (b i) ..."), inputs.windows)
+        if not isinstance(inputs.images, Windows):
+            return inputs.images
+        images = jax.tree.map(lambda x: einops.rearrange(x, "b i ... -> (b i) ..."), inputs.images)
         features = einops.rearrange(self.visual(images, remat=remat), "(b i) c d -> b (i c) d", b=len(inputs.tokens))
         return jax.vmap(lambda row, cells: row[cells])(features, inputs.cell)
 
@@ -59,7 +62,7 @@ class QwenVL(nnx.Module):
         """Each token's final hidden state, and each layer's keys and values."""
 
         def attend(q: Queries, k: Keys, v: Keys, _: None) -> tuple[Queries, KeyValues]:
-            return tree_attention(q, k, v, inputs.end), KeyValues.of(k, v)
+            return tree_attention(q, k, v, inputs.end, inputs.ancestors), KeyValues.of(k, v)
 
         x = self.model.embed_tokens(inputs.tokens)
         if features is not None:
@@ -68,6 +71,10 @@ class QwenVL(nnx.Module):
 
     def __call__(self, inputs: Inputs) -> tuple[Hidden, list[KeyValues]]:
         return self.read(inputs, self.see(inputs))
+
+
+def in_tower(name: str) -> bool:
+    return name.startswith("visual.")
 
 
 def is_adapter(name: str) -> bool:
@@ -90,9 +97,9 @@ def _skeleton(config: QwenConfig) -> tuple[nnx.GraphDef, list[tuple[tuple, nnx.V
 
 
 def bind(config: QwenConfig, weights: Weights) -> QwenVL:
-    """The model with these weights. It computes in their dtype."""
+    """The model with these weights. It computes in their dtype. A part whose weights are left out cannot be called."""
     graph, parameters = _skeleton(config)
-    state = {path: parameter.replace(weights[_name(path)]) for path, parameter in parameters}
+    state = {path: parameter.replace(weights.get(_name(path))) for path, parameter in parameters}
     return nnx.merge(graph, nnx.from_flat_state(state))
 
 
@@ -100,7 +107,8 @@ def shapes(config: QwenConfig) -> dict[str, tuple[int, ...]]:
     return {_name(path): parameter.get_value().shape for path, parameter in _skeleton(config)[1]}
 
 
-def shardings(config: QwenConfig, mesh: Mesh | AbstractMesh) -> dict[str, NamedSharding]:
+@functools.cache
+def shardings(config: QwenConfig, mesh: Mesh | AbstractMesh) -> Mapping[str, NamedSharding]:
     _, parameters = _skeleton(config)
     return {_name(path): sharding(mesh, leaf.axes, leaf.get_value().shape) for path, leaf in parameters}
 
@@ -109,16 +117,21 @@ def cast(weights: Weights, dtype: DTypeLike) -> Weights:
     return {name: weight.astype(dtype) for name, weight in weights.items()}
 
 
+def initial_distribution(config: QwenConfig, name: str, shape: tuple[int, ...]) -> tuple[float, float]:
+    """A weight's mean and deviation, from scratch: unit norms, zero biases, and matrices scaled by their fan-in."""
+    if len(shape) == 1:
+        return float(name.endswith("weight")), 0.0
+    # Words start as loud as image features, and each block starts close to the identity.
+    gain = 0.1 if name.endswith(("o_proj.weight", "down_proj.weight", "attn.proj.weight")) else 1.0
+    return 0.0, 1.0 if name == EMBEDDING and not config.tie_word_embeddings else gain / math.sqrt(math.prod(shape[1:]))
+
+
 def random_weights(config: QwenConfig, mesh: Mesh, seed: int) -> Weights:
-    """Float32 weights to train from scratch: unit norms, zero biases, and matrices scaled by their fan-in."""
+    """In float32."""
     rng, placements = np.random.default_rng(seed), shardings(config, mesh)
 
     def draw(name: str, shape: tuple[int, ...]) -> np.ndarray:
-        if len(shape) == 1:
-            return np.full(shape, name.endswith("weight"), np.float32)
-        # Words start as loud as image features, and each block starts close to the identity.
-        gain = 0.1 if name.endswith(("o_proj.weight", "down_proj.weight", "attn.proj.weight")) else 1.0
-        scale = 1.0 if name == EMBEDDING and not config.tie_word_embeddings else gain / math.sqrt(math.prod(shape[1:]))
-        return scale * rng.standard_normal(shape, np.float32)
+        mean, deviation = initial_distribution(config, name, shape)
+        return deviation * rng.standard_normal(shape, np.float32) if deviation else np.full(shape, mean, np.float32)
 
     return {name: jax.device_put(draw(name, shape), placements[name]) for name, shape in shapes(config).items()}

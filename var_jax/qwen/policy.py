@@ -67,6 +67,8 @@ def for_decoding(policy: Policy) -> Policy:
     copies = _copier(policy.dtype, tuple((name, spread[name]) for name in stale))(stale) if stale else {}
 
     def on_this_host(name: str, weight: Array) -> Array:
+        if weight.sharding == local[name]:
+            return weight
         pieces = [shard.data for shard in weight.addressable_shards]
         return jax.make_array_from_single_device_arrays(weight.shape, local[name], pieces)
 

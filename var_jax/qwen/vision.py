@@ -111,8 +111,8 @@ class VisionTower(nnx.Module):
         quarter = self.head_dim // 4
         frequencies = jnp.tile(rotary_frequencies(quarter, ROTARY_BASE), 2)
         by = rotation(jnp.repeat(windows.places, quarter, axis=-1), frequencies)
-        run = rematerialised(VisionBlock.__call__, remat)
+        traced_once = jax.jit(rematerialised(VisionBlock.__call__, remat))
         x = self.patch_embed(windows.pixels)
         for block in self.blocks:
-            x = run(block, x, by, windows.places[..., 0] >= 0)
+            x = traced_once(block, x, by, windows.places[..., 0] >= 0)
         return self.merger(x)

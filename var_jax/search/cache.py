@@ -1,7 +1,7 @@
 """The key-value cache, and the three jitted programs that use it.
 
-A prompt is stored once, in a slot that consecutive rows share. Each row holds only its current path, whose first
-entry is the prompt's last token: a backtrack to any depth, the root included, is then just a shorter length.
+A prompt is stored once, in a slot that any rows may share. Each row holds only its current path, whose first entry is
+the prompt's last token: a backtrack to any depth, the root included, is then just a shorter length.
 """
 
 import functools
@@ -12,92 +12,89 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
-from var_jax.kernels.attention import KeyValues, cached_attention
+from var_jax.kernels.attention import KeyValues, Seating, cached_attention
 from var_jax.kernels.logprobs import logits_of, masked_log_softmax
 from var_jax.kernels.plain import Keys, Queries
 from var_jax.qwen.config import QwenConfig
 from var_jax.qwen.decoder import Attend, Hidden
 from var_jax.qwen.model import Inputs, QwenVL, Weights, bind
-from var_jax.search.kernel import Rules, decode_slice
+from var_jax.search.kernel import Rules, decode_slice, decoding
 from var_jax.search.rows import Rows
 from var_jax.sharding import sharding
 
-
-class Prompts(NamedTuple):
-    layers: list[KeyValues]
-    lengths: Int[Array, " slots"]  # Without the last token.
-    positions: Int[Array, " slots"]  # Of the last token.
+Layers = list[KeyValues]
 
 
-Paths = list[KeyValues]
+class Context(NamedTuple):
+    """Each row's prompt."""
+
+    seating: Seating
+    position: Int[Array, " rows"]  # Of its last token.
 
 
-def empty_cache(
-    config: QwenConfig, mesh: Mesh, dtype: jnp.dtype, *, slots: int, prompt_tokens: int, rows: int, path_tokens: int
-) -> tuple[Prompts, Paths]:
-    def layers(count: int, tokens: int) -> list[KeyValues]:
-        placement = sharding(mesh, ("batch", None, "heads"), (count, tokens, config.num_key_value_heads))
-        shape = (count, tokens, config.num_key_value_heads * config.head_dim)
-        zeros = functools.partial(jnp.zeros, shape, dtype, device=placement)
-        return [KeyValues(zeros(), zeros()) for _ in range(config.num_hidden_layers)]
+@functools.partial(jax.jit, static_argnums=range(5))
+def allocate(config: QwenConfig, mesh: Mesh, dtype: jnp.dtype, count: int, tokens: int, held: Layers | None) -> Layers:
+    """Room for `count` sequences of so many tokens, which start with what is `held`."""
+    placement = sharding(mesh, ("batch", None, "heads"), (count, tokens, config.num_key_value_heads))
+    nothing = jnp.zeros((count, 0, config.num_key_value_heads * config.head_dim), dtype)
 
-    per_slot = functools.partial(jnp.zeros, slots, jnp.int32, device=sharding(mesh, ("batch",), (slots,)))
-    return Prompts(layers(slots, prompt_tokens), per_slot(), per_slot()), layers(rows, path_tokens)
+    def grown(x: Array) -> Array:
+        return jax.lax.with_sharding_constraint(jnp.pad(x, ((0, 0), (0, tokens - x.shape[1]), (0, 0))), placement)
+
+    return jax.tree.map(grown, held or [KeyValues(nothing, nothing)] * config.num_hidden_layers)
 
 
 @functools.partial(jax.jit, static_argnames="config", donate_argnames="prompts")
 def prefill(
     config: QwenConfig,
     weights: Weights,
-    prompts: Prompts,
+    prompts: Layers,
     inputs: Inputs,
-    slots: Int[Array, " batch"],
-) -> Prompts:
-    """Stores each row of `inputs` in its slot. A slot past the end drops the row."""
+    slots: Int[Array, "batch tokens"],
+    offsets: Int[Array, "batch tokens"],
+) -> Layers:
+    """Stores each token of `inputs` at its offset in its slot. A slot past the end drops the token."""
     _, layers = bind(config, weights)(inputs)
-    last = inputs.end[:, 0] - 1
-    fresh = Prompts(layers, last, inputs.positions[jnp.arange(len(last)), last, 0])
-    return jax.tree.map(lambda stored, new: stored.at[slots].set(new, mode="drop"), prompts, fresh)
+    return jax.tree.map(lambda stored, new: stored.at[slots, offsets].set(new, mode="drop"), prompts, layers)
 
 
 def _continue(
     model: QwenVL,
-    prompts: Prompts,
-    paths: Paths,
+    prompts: Layers,
+    paths: Layers,
     tokens: Int[Array, "rows tokens"],
-    lengths: Int[Array, " rows"],
+    first: Int[Array, " rows"],
     attend: Attend,
 ) -> tuple[Hidden, list[Any]]:
-    """Runs `tokens` from entry `lengths` of each row's path."""
-    first = jnp.repeat(prompts.positions, len(tokens) // len(prompts.positions)) + lengths
+    """Runs `tokens` from the position `first` on."""
     positions = jnp.stack([first[:, None] + jnp.arange(tokens.shape[1])[None]] * 3, axis=-1)
-    return model.model(
-        model.model.embed_tokens(tokens), positions, attend, list(zip(prompts.layers, paths, strict=True))
-    )
+    return model.model(model.model.embed_tokens(tokens), positions, attend, list(zip(prompts, paths, strict=True)))
 
 
 @functools.partial(jax.jit, static_argnames="config", donate_argnames="paths")
 def decode(
     config: QwenConfig,
     weights: Weights,
-    prompts: Prompts,
-    paths: Paths,
+    prompts: Layers,
+    context: Context,
+    paths: Layers,
     rows: Rows,
     rules: Rules,
     kinds: Int[Array, " vocab"],
-) -> tuple[Rows, Paths]:
+) -> tuple[Int[Array, ""], Rows, Layers]:
     model = bind(config, weights)
     head = model.output_vocabulary.as_head()
 
-    def next_token(paths: Paths, rows: Rows, allowed: Array, temperature: Array) -> tuple[Array, Paths]:
+    def next_token(paths: Layers, rows: Rows, allowed: Array, temperature: Array) -> tuple[Array, Layers]:
+        lengths = jnp.where(decoding(rows), rows.length + 1, 1)  # An idle row has nothing to read.
+
         def attend(q: Queries, k: Keys, v: Keys, memory: tuple[KeyValues, KeyValues]) -> tuple[Queries, KeyValues]:
             prompt, path = memory
             write = jax.vmap(lambda entries, new, at: entries.at[at].set(new[0], mode="drop"))
             path = jax.tree.map(lambda entries, new: write(entries, new, rows.length), path, KeyValues.of(k, v))
-            lengths = jnp.minimum(rows.length + 1, path.keys.shape[1])  # An ended row may have filled its cache.
-            return cached_attention(q, prompt, prompts.lengths, path, lengths), path
+            return cached_attention(q, prompt, context.seating, path, lengths), path
 
-        hidden, paths = _continue(model, prompts, paths, rows.token[:, None], rows.length, attend)
+        hidden, paths = _continue(model, prompts, paths, rows.token[:, None], context.position + rows.length, attend)
         return masked_log_softmax(hidden[:, 0], head, kinds, allowed, temperature), paths
 
     return decode_slice(next_token, paths, rows, rules, kinds)
@@ -107,8 +104,9 @@ def decode(
 def probe(
     config: QwenConfig,
     weights: Weights,
-    prompts: Prompts,
-    paths: Paths,
+    prompts: Layers,
+    context: Context,
+    paths: Layers,
     tokens: Int[Array, "rows tokens"],
     lengths: Int[Array, " rows"],
     choices: Int[Array, " choices"],
@@ -117,7 +115,7 @@ def probe(
     model = bind(config, weights)
 
     def attend(q: Queries, k: Keys, v: Keys, memory: tuple[KeyValues, KeyValues]) -> tuple[Queries, None]:
-        return cached_attention(q, memory[0], prompts.lengths, memory[1], lengths, leaf=KeyValues.of(k, v)), None
+        return cached_attention(q, memory[0], context.seating, memory[1], lengths, leaf=KeyValues.of(k, v)), None
 
-    hidden, _ = _continue(model, prompts, paths, tokens, lengths, attend)
+    hidden, _ = _continue(model, prompts, paths, tokens, context.position + lengths, attend)
     return jax.nn.softmax(logits_of(hidden[:, -1], model.output_vocabulary(choices)))

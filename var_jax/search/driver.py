@@ -1,26 +1,30 @@
 """Runs searches to their end: refill the rows, decode a slice, validate what closed, collect what finished."""
 
+import dataclasses
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from var_jax import meter
 from var_jax.data.prompts import Processor, Prompt
 from var_jax.data.record import Record
 from var_jax.errors import require
-from var_jax.qwen.inputs import bucket
 from var_jax.qwen.policy import Policy, for_decoding
+from var_jax.qwen.sight import seen
 from var_jax.search import rows as search_rows
 from var_jax.search.engine import Engine
 from var_jax.search.kernel import Rules
 from var_jax.search.rows import Rows
-from var_jax.search.scheduler import Job, Scheduler
+from var_jax.search.scheduler import Job, Room, Scheduler
 from var_jax.search.settings import SearchSettings
 from var_jax.search.transcript import Transcript
 from var_jax.search.validators import Check, Tools, in_order
 from var_jax.sharding import ways
 from var_jax.trajectory import grammar
+from var_jax.trajectory.packing import SHORTEST_ROW, bucket
 from var_jax.trajectory.reply import Rejection, Reply, ancestry
 
 VERIFIER_TOKENS = 16
@@ -38,11 +42,14 @@ class _Running(NamedTuple):
     transcript: Transcript
 
 
-def cache_shape(settings: SearchSettings, samples: int, replicas: int) -> tuple[int, int, int]:
-    """Stored prompts, as many for each replica of the model; the rows under each; and the tokens that a row holds."""
-    rows_per_slot = min(settings.rows_per_prompt, samples, settings.rows)
-    slots = math.ceil(settings.rows // rows_per_slot / replicas) * replicas
-    return slots, rows_per_slot, bucket(settings.max_tokens, VERIFIER_TOKENS)
+def path_room(settings: SearchSettings) -> int:
+    return bucket(settings.max_tokens, VERIFIER_TOKENS)
+
+
+def prompt_room(prompts: Sequence[Prompt]) -> int:
+    """Each length is compiled. Text alone is short and varies much, as the verifier's does, so it gets fewer."""
+    steps = 4 if any(prompt.frames for prompt in prompts) else 1
+    return bucket(max(len(prompt.tokens) for prompt in prompts), SHORTEST_ROW, steps=steps)
 
 
 def verifier_search(settings: SearchSettings) -> SearchSettings:
@@ -61,41 +68,56 @@ class Searcher:
         self.processor, self.settings, self._engine = Processor.of(policy), settings, engine
         self._answers: dict[str, str] = {}
 
+    def see(self, prompts: Sequence[Prompt]) -> list[Prompt]:
+        """With features in place of pixels. A search does this itself; a caller may, to keep them."""
+        rows = seen(self.policy, [prompt.spans for prompt in prompts])
+        return [dataclasses.replace(prompt, spans=tuple(spans)) for prompt, spans in zip(prompts, rows, strict=True)]
+
     def search(self, requests: Sequence[Request], samples: int = 1) -> list[list[Reply]]:
         """`samples` replies to each request."""
-        return self._run(requests, samples, self.settings)
+        replies = dict(self.stream([requests], len(requests), samples))
+        return [[replies[Job(index, sample)] for sample in range(samples)] for index in range(len(requests))]
+
+    def stream(self, batches: Iterable[Sequence[Request]], count: int, samples: int = 1) -> Iterator[tuple[Job, Reply]]:
+        """Replies as they end, to `count` requests in all. A batch is read once there is room for its first."""
+        return self._run(batches, count, samples, self.settings)
 
     def verify(self, questions: Sequence[str]) -> list[str]:
         """Short greedy answers to text-only questions. The validator and R_sem ask the same ones, so they are kept."""
         if fresh := [question for question in dict.fromkeys(questions) if question not in self._answers]:
             requests = [Request(self.processor.text_prompt(question)) for question in fresh]
-            replies = self._run(requests, 1, verifier_search(self.settings))
-            self._answers |= {question: reply.answer for question, (reply,) in zip(fresh, replies, strict=True)}
+            replies = self._run([requests], len(requests), 1, verifier_search(self.settings))
+            self._answers |= {fresh[job.prompt]: reply.answer for job, reply in replies}
         return [self._answers[question] for question in questions]
 
-    def _run(self, requests: Sequence[Request], samples: int, settings: SearchSettings) -> list[list[Reply]]:
-        slots, rows_per_slot, capacity = cache_shape(settings, samples, ways(self.policy.mesh, "batch"))
-        longest = max((len(request.prompt.tokens) for request in requests), default=0)
-        rows = search_rows.idle_rows(slots * rows_per_slot, settings.max_depth, capacity)
-        engine = self._engine(
-            self.policy, slots=slots, rows=len(rows.phase), prompt_tokens=longest, path_tokens=capacity
-        )
-        scheduler = Scheduler(len(requests), samples, slots, rows_per_slot)
+    def _run(
+        self, batches: Iterable[Sequence[Request]], count: int, samples: int, settings: SearchSettings
+    ) -> Iterator[tuple[Job, Reply]]:
+        room = Room.for_search(settings, count, samples, ways(self.policy.mesh, "batch"))
+        rows = search_rows.idle_rows(room.rows, settings.max_depth, path_room(settings))
+        engine, scheduler = self._engine(self.policy, room, path_room(settings)), Scheduler(count, samples, room)
+        upcoming = itertools.chain.from_iterable(self._readied(batch, engine) for batch in batches if batch)
+        in_slot: dict[int, Request] = {}
         running: dict[int, _Running] = {}
-        replies: dict[Job, Reply] = {}
 
         while scheduler.unfinished:
-            stored, started = scheduler.refill()
-            engine.store([(slot, requests[index].prompt) for slot, index in stored.items()])
-            for row, job in started.items():
-                running[row] = self._start(rows, row, job, requests[job.prompt], settings)
-            rows = engine.decode(rows, Rules.of(settings))
-            _validate(rows, running, settings, self._tools(engine, rows))
-            for row in [row for row in running if rows.phase[row] == grammar.END]:
-                job, _, transcript = running.pop(row)
-                replies[job] = transcript.reply(rows)
-                scheduler.release(row)
-        return [[replies[Job(index, sample)] for sample in range(samples)] for index in range(len(requests))]
+            with meter.phase("search"):
+                to_store, started = scheduler.refill()
+                in_slot |= {slot: next(upcoming) for slot in to_store}
+                engine.store({slot: in_slot[slot].prompt for slot in to_store})
+                for row, job in started.items():
+                    running[row] = self._start(rows, row, job, in_slot[scheduler.slot_of(row)], settings)
+                rows = engine.decode(rows, Rules.of(settings), scheduler)
+                _validate(rows, running, settings, self._tools(engine, rows))
+                ended = {row: running.pop(row) for row in list(running) if rows.phase[row] == grammar.END}
+                replies = [(job, transcript.reply(rows)) for job, _, transcript in ended.values()]
+                scheduler.release(list(ended))
+            yield from replies
+
+    def _readied(self, requests: Sequence[Request], engine: Engine) -> list[Request]:
+        prompts = self.see([request.prompt for request in requests])
+        engine.reserve(prompt_room(prompts))
+        return [request._replace(prompt=prompt) for request, prompt in zip(requests, prompts, strict=True)]
 
     def _start(self, rows: Rows, row: int, job: Job, request: Request, settings: SearchSettings) -> _Running:
         prompt, phase = request.prompt, grammar.PLAIN if settings.plain else grammar.START

@@ -1,63 +1,101 @@
 """The device's side of one batch of searches: a cache, and the calls that fill, extend and probe it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
+from var_jax import meter
 from var_jax.data.prompts import PROBE, PROBE_NO, PROBE_YES, Prompt
-from var_jax.qwen.inputs import SHORTEST_ROW, bucket, collate
+from var_jax.qwen.inputs import Extent, collate
+from var_jax.qwen.model import in_tower
 from var_jax.qwen.policy import Policy
 from var_jax.search import cache
 from var_jax.search.kernel import Rules
 from var_jax.search.rows import Rows
+from var_jax.search.scheduler import Room, Scheduler
 from var_jax.sharding import put, ways
-from var_jax.trajectory.tree import chain, lay_out
+from var_jax.trajectory.packing import Group, fill
+from var_jax.trajectory.tree import Span, chain
 
-PREFILL_TOKENS = 2048  # For each device at a time.
+# For each device at a time. An accelerator needs so many to be busy; a CPU is busy with any.
+PREFILL_TOKENS, CPU_PREFILL_TOKENS = 2048, 512
 
 
 class Engine:
-    def __init__(self, policy: Policy, *, slots: int, rows: int, prompt_tokens: int, path_tokens: int):
+    def __init__(self, policy: Policy, room: Room, path_tokens: int):
         """`policy` is laid out for decoding."""
-        self._policy, self._slots, self._prompt_tokens = policy, slots, bucket(prompt_tokens, SHORTEST_ROW)
-        self._kinds = policy.kinds
-        self._prompts, self._paths = cache.empty_cache(
-            policy.config,
-            policy.mesh,
-            policy.dtype,
-            slots=slots,
-            prompt_tokens=self._prompt_tokens,
-            rows=rows,
-            path_tokens=path_tokens,
-        )
+        self._policy, self._room, self._kinds = policy, room, policy.kinds
+        self._weights = {name: weight for name, weight in policy.weights.items() if not in_tower(name)}
+        self._paths = self._empty(room.rows, path_tokens)
+        self._prompts: cache.Layers = []
+        self._prompt_tokens = 0
+        self._lengths, self._positions = np.zeros((2, room.slots), np.int32)  # Up to, and of, each one's last token.
+
+    def _empty(self, count: int, tokens: int, held: cache.Layers | None = None) -> cache.Layers:
+        return cache.allocate(self._policy.config, self._policy.mesh, self._policy.dtype, count, tokens, held)
 
     def _call(self, program: Callable[..., Any], *arguments: Any) -> Any:
         with jax.set_mesh(self._policy.mesh):
-            return program(self._policy.config, self._policy.weights, self._prompts, *arguments)
+            return program(self._policy.config, self._weights, self._prompts, *arguments)
 
-    def store(self, prompts: Sequence[tuple[int, Prompt]]) -> None:
-        """Computes each prompt into its slot."""
-        policy = self._policy
-        size = min(max(PREFILL_TOKENS // self._prompt_tokens, 1) * ways(policy.mesh, "batch"), self._slots)
-        for start in range(0, len(prompts), size):
-            some = prompts[start : start + size]
-            trees = [lay_out([chain(prompt.spans)], self._prompt_tokens) for _, prompt in some]
-            trees += [lay_out([], self._prompt_tokens)] * (size - len(some))
-            slots = np.array([slot for slot, _ in some] + [self._slots] * (size - len(some)), np.int32)
-            inputs = put(collate(trees, policy.config.vision), policy.mesh, ("batch",))
-            self._prompts = self._call(cache.prefill, inputs, slots)
+    def _put(self, tree: Any) -> Any:
+        return put(tree, self._policy.mesh, ("batch",))
 
-    def decode(self, rows: Rows, rules: Rules) -> Rows:
+    def reserve(self, prompt_tokens: int) -> None:
+        """Makes room for prompts of this length, and keeps those that are stored."""
+        if prompt_tokens > self._prompt_tokens:
+            self._prompts, self._prompt_tokens = (
+                self._empty(self._room.slots, prompt_tokens, self._prompts),
+                prompt_tokens,
+            )
+
+    @meter.phase("prefill")
+    def store(self, prompts: Mapping[int, Prompt]) -> None:
+        """Computes each prompt into its slot, packed side by side. Their images have been seen."""
+        policy, length = self._policy, self._prompt_tokens
+        slot_of = {chain(prompt.spans): slot for slot, prompt in prompts.items()}
+        rows = fill(list(map(Group.of, slot_of)), length)
+        budget = CPU_PREFILL_TOKENS if jax.default_backend() == "cpu" else PREFILL_TOKENS
+        size = min(max(budget // length, 1) * ways(policy.mesh, "batch"), self._room.slots)
+        extent = Extent(length, length, 0, 0, policy.config.hidden_size * any(p.frames for p in prompts.values()))
+        for start in range(0, len(rows), size):
+            some: list[list[Span]] = (rows[start:] + [[]] * size)[:size]
+            inputs, trees = collate(some, extent, policy.config.vision, policy.dtype)
+            slots, offsets = np.full((2, size, length), self._room.slots, np.int32)
+            for row, (roots, tree) in enumerate(zip(some, trees, strict=True)):
+                for root, first in zip(roots, np.flatnonzero(tree.parent < 0), strict=False):
+                    slot, span = slot_of[root], slice(first, tree.end[first])
+                    slots[row, span], offsets[row, span] = slot, np.arange(len(root))
+                    self._lengths[slot], self._positions[slot] = len(root) - 1, tree.positions[span][-1, 0]
+                    meter.count(prompt_tokens=len(root), prompt_pairs=len(root) ** 2 / 2)
+            self._prompts = self._call(cache.prefill, *self._put((inputs, slots, offsets)))
+        jax.block_until_ready(self._prompts[:1])
+
+    @meter.phase("decode")
+    def decode(self, rows: Rows, rules: Rules, scheduler: Scheduler) -> Rows:
         """One slice. The rows come back as host arrays that may be edited."""
-        rows = put(rows, self._policy.mesh, ("batch",))
-        rows, self._paths = self._call(cache.decode, self._paths, rows, rules, self._kinds)
-        return jax.tree.map(np.array, jax.device_get(rows))
+        seating = scheduler.seating(self._lengths)
+        slots = seating.seat // self._room.seats
+        self._context = self._put(cache.Context(seating, self._positions[slots]))
+        *results, self._paths = self._call(
+            cache.decode, self._context, self._paths, self._put(rows), rules, self._kinds
+        )
+        steps, after = jax.tree.map(np.array, jax.device_get(results))
 
+        drawn = after.spent - rows.spent
+        own, shared = drawn @ ((rows.length + after.length) / 2), drawn @ self._lengths[slots].astype(float)
+        meter.count(decode_steps=steps, decoded_tokens=drawn.sum(), decoded_pairs=own + shared)
+        meter.count(keys_read=own + steps * float(seating.lengths.sum()))
+        if scheduler.prompts_wait:
+            meter.count(rows_offered=steps * len(drawn), rows_used=drawn.sum())
+        return after
+
+    @meter.phase("probe")
     def follows(self, rows: Rows, nodes: Sequence[tuple[int, int]]) -> list[float]:
         """For each `(row, depth)`, the probability of yes rather than no after the probe under that node."""
-        policy, encode = self._policy, self._policy.tokenizer.encode
+        encode = self._policy.tokenizer.encode
         question, choices = encode(PROBE), np.array([encode(PROBE_YES)[0], encode(PROBE_NO)[0]])
         found: dict[tuple[int, int], float] = {}
         while waiting := dict(node for node in nodes if node not in found):  # One node of each row at a time.
@@ -66,7 +104,8 @@ class Engine:
             at = np.arange(len(depths)), depths
             # The node's last token may not be in the cache yet, so it leads the leaf.
             tokens = np.column_stack([rows.path.token[at], np.tile(np.array(question, np.int32), (len(depths), 1))])
-            leaf = put((tokens, rows.path.length[at]), policy.mesh, ("batch",))
-            chances = np.asarray(self._call(cache.probe, self._paths, *leaf, choices))
+            leaf = self._put((tokens, rows.path.length[at]))
+            chances = np.asarray(self._call(cache.probe, self._context, self._paths, *leaf, choices))
             found |= {(row, depth): float(chances[row, 0]) for row, depth in waiting.items()}
+            meter.count(probe_tokens=len(waiting) * tokens.shape[1])
         return [found[node] for node in nodes]

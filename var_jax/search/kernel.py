@@ -42,8 +42,8 @@ class Rules(NamedTuple):
 
 def decode_slice(
     next_token: NextToken[Memory], memory: Memory, rows: Rows, rules: Rules, kinds: Int[Array, " vocab"]
-) -> tuple[Rows, Memory]:
-    """Decodes up to `rules.slice_tokens` tokens a row; fewer if every row ends or waits for a verdict."""
+) -> tuple[Int[Array, ""], Rows, Memory]:
+    """Decodes up to `rules.slice_tokens` tokens a row; fewer if all rows end or wait for verdicts. Says how many."""
     temperature = jnp.where(rules.temperature > 0, rules.temperature, 1.0)
     allow = jax.vmap(functools.partial(_allowed, rules=rules, kinds=kinds))
     extend = jax.vmap(functools.partial(_extend, rules=rules, kinds=kinds))
@@ -56,12 +56,12 @@ def decode_slice(
         return count + 1, retreat(extend(rows, logprobs, allowed, cut)), memory
 
     def unfinished(state: tuple[Array, Rows, Memory]) -> Bool[Array, ""]:
-        return (state[0] < rules.slice_tokens) & _decoding(state[1]).any()
+        return (state[0] < rules.slice_tokens) & decoding(state[1]).any()
 
-    return jax.lax.while_loop(unfinished, step, (jnp.int32(0), retreat(rows), memory))[1:]
+    return jax.lax.while_loop(unfinished, step, (jnp.int32(0), retreat(rows), memory))
 
 
-def _decoding(rows: Rows) -> Bool[Array, "..."]:
+def decoding(rows: Rows) -> Bool[Array, "..."]:
     return (rows.phase != grammar.END) & (rows.phase != grammar.RETREAT)
 
 
@@ -123,7 +123,7 @@ def _extend(
         cut=cut,
         path=_choose(closes, path, row.path),
     )
-    return _choose(_decoding(row), extended, row)._replace(log=log)
+    return _choose(decoding(row), extended, row)._replace(log=log)
 
 
 def _retreat(row: Rows, rules: Rules) -> Rows:

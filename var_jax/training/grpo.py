@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from var_jax import functions, hosts
+from var_jax import functions, hosts, meter
 from var_jax.data.pipeline import batches, epochs
 from var_jax.data.prompts import Prompt
 from var_jax.data.record import Record, Records
@@ -21,9 +21,8 @@ from var_jax.training import losses, monitoring
 from var_jax.training.advantages import advantages_by
 from var_jax.training.credit import attempts, credited
 from var_jax.training.grpo_settings import GrpoSettings
-from var_jax.training.packing import under
 from var_jax.training.trainer import Report, Trainer
-from var_jax.trajectory.tree import Span
+from var_jax.trajectory.packing import Group
 
 
 class Item(NamedTuple):
@@ -32,8 +31,8 @@ class Item(NamedTuple):
     prompt: Prompt
 
 
-class Group(NamedTuple):
-    trees: list[Span]
+class Rollout(NamedTuple):
+    group: Group
     report: Report
 
 
@@ -64,12 +63,17 @@ def rollout_search(settings: GrpoSettings, search: SearchSettings, prompts: int)
     return dataclasses.replace(search, temperature=settings.temperature, rows=rows)
 
 
+@meter.phase("rewards")
 def rollouts(
     searcher: Searcher, items: Sequence[Item], settings: GrpoSettings, seed: tuple[int, ...], *, verbose: bool = False
-) -> list[Group]:
+) -> list[Rollout]:
     """A group of searches for each item, as token trees with their advantages."""
     labelled = settings.labelled_validators
-    requests = [Request(prompt, (*seed, place), record if labelled else None) for place, record, prompt in items]
+    prompts = searcher.see([item.prompt for item in items])
+    requests = [
+        Request(prompt, (*seed, place), record if labelled else None)
+        for (place, record, _), prompt in zip(items, prompts, strict=True)
+    ]
     groups = searcher.search(requests, settings.group_size)
 
     # Labelled validators retry until a reward is met, which levels the replies. Their attempts still differ.
@@ -79,7 +83,7 @@ def rollouts(
     audited = [group[0] for group in pairs] if verbose and settings.rewards["sem"] else []
     audits = scoring.audit_semantic(audited, searcher.verify)
 
-    def group(index: int) -> Group:
+    def rollout(index: int) -> Rollout:
         rewards, terms = scores[index]
         advantages = advantages_by(settings.advantage, rewards)
         by_reply = np.split(advantages, np.cumsum([len(each) for each in tried[index]])[:-1])
@@ -88,9 +92,10 @@ def rollouts(
         report = monitoring.group_report(groups[index], rewards, terms) | (audits[index] if audits else {})
         if verbose and items[index].place == 0:
             report["samples"] = monitoring.samples(pairs[index], rewards)
-        return Group(under(items[index].prompt.spans, replies, settings.row_tokens), report)
+        prompt = items[index].prompt if settings.train_vision else prompts[index]  # A frozen tower need not look again.
+        return Rollout(Group(prompt.spans, replies), report)
 
-    return [group(index) for index in range(len(items))]
+    return [rollout(index) for index in range(len(items))]
 
 
 def grpo_steps(
@@ -103,14 +108,14 @@ def grpo_steps(
     for items in batches(examples, list, batch_size=settings.batch_size, steps=trainer.remaining):
         started, verbose = time.perf_counter(), trainer.step % settings.sample_every == 0
         searcher = Searcher(trainer.policy, rollout_search(settings, search, len(items)))
-        groups = rollouts(searcher, items, settings, (seed, trainer.step), verbose=verbose)
+        rolled = rollouts(searcher, items, settings, (seed, trainer.step), verbose=verbose)
         del searcher  # The update needs the room that its copy of the weights takes.
-        report = monitoring.mean_report(list(itertools.chain(*hosts.gather([group.report for group in groups]))))
+        report = monitoring.mean_report(list(itertools.chain(*hosts.gather([each.report for each in rolled]))))
         decoded = report["reply_tokens"] * settings.batch_size * settings.group_size
         report["decoded_tokens_per_second"] = decoded / (time.perf_counter() - started)
 
-        minibatches: list[list[Span]] = [[] for _ in range(settings.minibatches)]
-        for (place, *_), group in zip(items, groups, strict=True):
-            minibatches[place * settings.minibatches // settings.batch_size] += group.trees
+        minibatches: list[list[Group]] = [[] for _ in range(settings.minibatches)]
+        for (place, *_), (group, _) in zip(items, rolled, strict=True):
+            minibatches[place * settings.minibatches // settings.batch_size].append(group)
         watch.observe(report)
         yield trainer.update(*list(map(trainer.pack, minibatches)) * settings.passes) | report

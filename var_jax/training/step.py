@@ -11,9 +11,9 @@ from jaxtyping import Array, Float, Int
 from var_jax.kernels.logprobs import PerToken, chunked_logprobs
 from var_jax.qwen.config import QwenConfig
 from var_jax.qwen.decoder import Hidden
-from var_jax.qwen.model import VISION_PREFIX, QwenVL, Weights, bind, cast
+from var_jax.qwen.model import QwenVL, Weights, bind, cast, in_tower
+from var_jax.training.batch import Batch
 from var_jax.training.losses import Loss, Scores
-from var_jax.training.packing import Batch
 
 Metrics = dict[str, Float[Array, ""]]
 
@@ -61,7 +61,7 @@ def accumulate(
 ) -> tuple[Weights, Metrics]:
     """Adds one micro-batch's share of the gradient. `total` is the weight of all targets of the whole batch."""
     config, frozen, weight = objective.config, cast(constants.frozen, objective.dtype), rows.targets.weight
-    tower_trains = any(name.startswith(VISION_PREFIX) for name in weights)
+    tower_trains = any(map(in_tower, weights))
 
     def loss(weights: Weights) -> tuple[Array, Metrics]:
         model, reference_logprobs = bind(config, weights | frozen), None

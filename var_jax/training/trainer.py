@@ -11,20 +11,21 @@ import jax.numpy as jnp
 import optax
 from jax.sharding import AbstractMesh, Mesh
 
+from var_jax import meter
 from var_jax.data.prompts import Processor
 from var_jax.errors import require
 from var_jax.qwen.config import QwenConfig
 from var_jax.qwen.layers import REMAT_POLICIES
 from var_jax.qwen.lora import LoraSettings
-from var_jax.qwen.model import VISION_PREFIX, Weights, cast, is_adapter, shapes, shardings
-from var_jax.qwen.policy import Policy
+from var_jax.qwen.model import Weights, cast, in_tower, is_adapter, shapes, shardings
+from var_jax.qwen.policy import Policy, for_decoding
+from var_jax.qwen.sight import seen
 from var_jax.sharding import sharding, ways
-from var_jax.training import packing
 from var_jax.training.losses import Loss
 from var_jax.training.optimizer import OptimizerSettings, learning_rate, make_optimizer
 from var_jax.training.step import Constants, Objective, TrainState
 from var_jax.training.update import Update
-from var_jax.trajectory.tree import Span
+from var_jax.trajectory.packing import Group, Packed, pack
 
 Report = dict[str, Any]  # What a step logs.
 
@@ -50,7 +51,7 @@ class TrainSettings:
         require(self.remat_keeps in REMAT_POLICIES, f"remat_keeps must be one of {list(REMAT_POLICIES)}")
 
     def trains(self, name: str) -> bool:
-        return self.train_vision if name.startswith(VISION_PREFIX) else is_adapter(name) or not self.lora.rank
+        return self.train_vision if in_tower(name) else is_adapter(name) or not self.lora.rank
 
 
 def _initial_state(optimizer: optax.GradientTransformation, weights: Weights) -> TrainState:
@@ -100,17 +101,25 @@ class Trainer:
     def remaining(self) -> range:
         return range(self.step, self.settings.steps)
 
-    def pack(self, trees: Sequence[Span]) -> packing.Batch:
+    @meter.phase("packing")
+    def pack(self, groups: Sequence[Group]) -> Packed:
         """This host's share of a batch."""
         rows = self.settings.rows_per_device * ways(self._shell.mesh, "batch") // jax.process_count()
-        return packing.pack(trees, self.processor.vision, row_tokens=self.settings.row_tokens, rows=rows)
+        return pack(groups, row_tokens=self.settings.row_tokens, rows_at_once=rows)
 
-    def update(self, *batches: packing.Batch) -> Report:
+    def _seen(self, batch: Packed) -> Packed:
+        """A frozen tower runs ahead of the update, on this host alone."""
+        if self.settings.train_vision:
+            return batch
+        tower = {name: weight for name, weight in self._constants.frozen.items() if in_tower(name)}
+        return batch._replace(rows=seen(for_decoding(dataclasses.replace(self._shell, weights=tower)), batch.rows))
+
+    def update(self, *batches: Packed) -> Report:
         """One step: an update from each batch in turn. It reports their means."""
         rate = learning_rate(self.settings.optimizer, self.step, self.settings.steps)
         reports = []
         for batch in batches:
-            self.state, report = self._update(self.state, self._constants, batch, rate)
+            self.state, report = self._update(self.state, self._constants, self._seen(batch), rate)
             reports.append(report)
         self.step += 1
         means = {name: statistics.fmean(report[name] for report in reports) for name in reports[0]}

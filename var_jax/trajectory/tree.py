@@ -16,13 +16,18 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int, UInt8
+from jaxtyping import Float, Int, UInt8
 from numpy.typing import ArrayLike
 
 from var_jax.trajectory.kinds import ANY
 
 # An image cut into the squares that become one token each.
 Cells = UInt8[np.ndarray, "rows columns side side 3"]
+Features = Float[np.ndarray, "rows columns width"]  # What the vision tower makes of them.
+
+
+def has_pixels(image: Cells | Features) -> bool:
+    return image.dtype == np.uint8
 
 
 class Targets(NamedTuple):
@@ -47,10 +52,27 @@ class Span:
     tokens: Sequence[int]
     targets: Targets = CONTEXT
     children: Sequence["Span"] = ()
-    image: Cells | None = None
+    image: Cells | Features | None = None
 
     def __len__(self) -> int:
         return len(self.tokens) + sum(map(len, self.children))
+
+    @property
+    def depth(self) -> int:
+        """The tokens on its longest path."""
+        return len(self.tokens) + max((child.depth for child in self.children), default=0)
+
+    @property
+    def weight(self) -> float:
+        """Of all its targets."""
+        own = self.targets.weight
+        total = np.sum(own, dtype=float) if np.ndim(own) else own * len(self.tokens)
+        return total + sum(child.weight for child in self.children)
+
+    @property
+    def images(self) -> list[Cells | Features]:
+        own = [] if self.image is None else [self.image]
+        return own + [image for child in self.children for image in child.images]
 
 
 def chain(spans: Sequence[Span], branches: Sequence[Span] = ()) -> Span:
@@ -69,7 +91,7 @@ class TokenTree:
     parent: Int[np.ndarray, " tokens"]
     end: Int[np.ndarray, " tokens"]
     targets: Targets
-    images: list[tuple[int, Cells]]  # Each with the index of its first placeholder.
+    images: list[tuple[int, Cells | Features]]  # Each with the index of its first placeholder.
 
 
 def lay_out(roots: Sequence[Span], length: int | None = None) -> TokenTree:

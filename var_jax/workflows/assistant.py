@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from var_jax import runtime
 from var_jax.data.record import ImageSource, Query
 from var_jax.errors import require
 from var_jax.qwen.policy import Policy, compute_dtype
@@ -57,6 +58,7 @@ def load(model: str | os.PathLike[str], *, dtype: str = "auto", mesh: MeshShape 
     It searches as it was trained to or, if it has not been cold-started, decodes in plain mode. By default the
     weights are split over all devices along the tensor axis, which suits one question at a time.
     """
+    runtime.cache_compilations()
     with models.opened(os.fspath(model)) as (_, contents, stamp):
         devices = decoding_mesh(make_mesh(mesh or MeshShape(fsdp=1, tensor=-1)))
         policy = contents.place(devices, compute_dtype(dtype))

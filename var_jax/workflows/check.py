@@ -40,9 +40,9 @@ def check(settings: RunSettings, place: str | os.PathLike[str]) -> dict[str, Tri
             trials["pretrain"], model = _try(stage), Contents.of(stage.trainer.policy)
         else:
             model = stack.enter_context(models.opened(settings.model)).contents
-        for name, begin in stages.FROM_A_MODEL.items():
+        for name in stages.FROM_A_MODEL:
             if name in settings.stages:
-                trials[name] = _try(begin(model, data[name], settings))
+                trials[name] = _try(stages.from_a_model(name, model, data[name], settings))
     return trials
 
 

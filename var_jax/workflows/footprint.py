@@ -14,16 +14,16 @@ import jax
 
 from var_jax.kernels.logprobs import CHUNK_LOGITS
 from var_jax.qwen.config import QwenConfig
-from var_jax.qwen.inputs import SHORTEST_ROW, bucket
 from var_jax.qwen.model import shapes, shardings
-from var_jax.search.driver import cache_shape, verifier_search
+from var_jax.search.driver import path_room, verifier_search
 from var_jax.search.engine import PREFILL_TOKENS
+from var_jax.search.scheduler import Room
 from var_jax.search.settings import SearchSettings
 from var_jax.sharding import MeshShape
-from var_jax.training import packing
 from var_jax.training.grpo import rollout_search
 from var_jax.training.trainer import TrainSettings, state_layout
 from var_jax.trajectory.kinds import TAGS
+from var_jax.trajectory.packing import SHORTEST_ROW, bucket, row_room
 from var_jax.workflows.settings import RunSettings
 
 QUESTION_TOKENS = 128  # Beside one image of `max_pixels`, unless a prompt's length is given.
@@ -125,7 +125,9 @@ def memory(settings: RunSettings, config: QwenConfig, on: Setting) -> dict[str, 
     """For each stage, and for evaluation."""
     found = {name: _training(name, adapted, settings, on) for name, _, adapted in _stages(settings, config)}
     weights = {"decoding weights": on.itemsize * _elements(config, on.decoding)}
-    return found | {"evaluation": Memory(weights, {"search": _search(settings.search, 1, config, on)})}
+    return found | {
+        "evaluation": Memory(weights, {"search": _search(settings.search, settings.search.rows, 1, config, on)})
+    }
 
 
 def _training(name: str, config: QwenConfig, settings: RunSettings, on: Setting) -> Memory:
@@ -142,10 +144,11 @@ def _training(name: str, config: QwenConfig, settings: RunSettings, on: Setting)
     copied = _elements(config, on.decoding, bool if on.mesh.fsdp > 1 else stage.trains)
     copy = {"decoding weights": on.itemsize * copied}
     if name == "grpo":
-        search = rollout_search(settings.grpo, settings.search, math.ceil(stage.batch_size / on.hosts))
-        phases["rollouts"] = copy | _search(search, settings.grpo.group_size, config, on)
+        prompts = math.ceil(stage.batch_size / on.hosts)
+        search = rollout_search(settings.grpo, settings.search, prompts)
+        phases["rollouts"] = copy | _search(search, prompts, settings.grpo.group_size, config, on)
     if settings.validation.data and name != "pretrain":
-        phases["validation"] = copy | _search(settings.search, 1, config, on)
+        phases["validation"] = copy | _search(settings.search, settings.search.rows, 1, config, on)
     return Memory(held, phases)
 
 
@@ -155,8 +158,7 @@ def _layer(config: QwenConfig, tensor: int, wide: float, narrow: float) -> float
 
 
 def _update(stage: TrainSettings, config: QwenConfig, on: Setting, trained: int, reply_tokens: int) -> Parts:
-    longest = on.prompt_tokens + packing.reply_room(on.prompt_tokens, reply_tokens, stage.row_tokens)
-    row, tensor, vision = packing.row_room(longest, stage.row_tokens), on.mesh.tensor, config.vision
+    row, tensor, vision = row_room(on.prompt_tokens, reply_tokens, stage.row_tokens), on.mesh.tensor, config.vision
     keeps = stage.remat_keeps if stage.remat else "all"
     wide, narrow = {"nothing": (0, 1), "matmuls": (2, 3.3), "all": (3, 7)}[keeps]
     per_token = config.num_hidden_layers * _layer(config, tensor, wide, narrow) + _layer(config, tensor, 6, 12)
@@ -175,19 +177,19 @@ def _update(stage: TrainSettings, config: QwenConfig, on: Setting, trained: int,
     }
 
 
-def _search(search: SearchSettings, samples: int, config: QwenConfig, on: Setting) -> Parts:
+def _search(search: SearchSettings, prompts: int, samples: int, config: QwenConfig, on: Setting) -> Parts:
     replicas, tensor, heads = on.decoding.data, on.mesh.tensor, config.num_key_value_heads
     per_token = 2 * config.num_hidden_layers * heads * config.head_dim // (tensor if heads % tensor == 0 else 1)
 
     def cache(search: SearchSettings, samples: int, prompt_tokens: int) -> int:
-        slots, rows, capacity = cache_shape(search, samples, replicas)
-        return slots // replicas * (bucket(prompt_tokens, SHORTEST_ROW) + rows * capacity) * per_token * on.itemsize
+        rows, slots, *_ = Room.for_search(search, prompts, samples, replicas)
+        return (slots * prompt_tokens + rows * path_room(search)) // replicas * per_token * on.itemsize
 
-    slots, rows, _ = cache_shape(search, samples, replicas)
-    prefilled = max(PREFILL_TOKENS, bucket(on.prompt_tokens))
+    stored = bucket(on.prompt_tokens, SHORTEST_ROW, steps=4)
+    prefilled = max(PREFILL_TOKENS, stored)
     return {
-        "key-value cache": cache(search, samples, on.prompt_tokens),
-        "the verifier's cache": cache(verifier_search(search), 1, QUESTION_TOKENS + search.max_tokens),
+        "key-value cache": cache(search, samples, stored),
+        "the verifier's cache": cache(verifier_search(search), 1, bucket(QUESTION_TOKENS + search.max_tokens, steps=1)),
         "activations": int(prefilled * on.itemsize * (per_token + _layer(config, tensor, 3, 8))),
-        "logits": 12 * slots * rows // replicas * config.vocab_size // tensor,
+        "logits": 12 * math.ceil(search.rows / replicas) * config.vocab_size // tensor,
     }

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from var_jax import storage
+from var_jax import runtime, storage
 from var_jax.data.scenes import model as scenes_model
 from var_jax.errors import UserError, require
 from var_jax.qwen import checkpoint
@@ -15,7 +15,7 @@ from var_jax.qwen.policy import compute_dtype
 from var_jax.workflows import footprint, models
 from var_jax.workflows.settings import SCENES, RunSettings, read_settings
 
-USABLE = 0.92  # The share of a GPU that the commands take. A TPU's runtime keeps back about as much.
+USABLE = runtime.GPU_SHARE  # A TPU's runtime keeps back about as much.
 MAX_DEVICES = 4096
 
 

@@ -35,19 +35,23 @@ def pretrain(settings: RunSettings) -> Stage:
     return Stage(trainer, sft_steps(trainer, grain.MapDataset.range(lessons).map(teach)))
 
 
-def cold_start(model: Contents, records: Records, settings: RunSettings) -> Stage:
+def cold_start(policy: Policy, records: Records, settings: RunSettings) -> Stage:
     stage = settings.cold_start
-    trainer = Trainer(_to_train(model, "cold_start", settings), stage, losses.cross_entropy)
+    trainer = Trainer(policy, stage, losses.cross_entropy)
     teach = functools.partial(cold_start_trees, records=records, processor=trainer.processor, settings=stage)
     return Stage(trainer, sft_steps(trainer, epochs(records, settings.seed).random_map(teach)))
 
 
-def reinforce(model: Contents, records: Records, settings: RunSettings) -> Stage:
-    trainer = grpo.make_trainer(_to_train(model, "grpo", settings), settings.grpo, settings.search)
+def reinforce(policy: Policy, records: Records, settings: RunSettings) -> Stage:
+    trainer = grpo.make_trainer(policy, settings.grpo, settings.search)
     return Stage(trainer, grpo.grpo_steps(trainer, records, settings.grpo, settings.search, settings.seed))
 
 
 FROM_A_MODEL = {"cold_start": cold_start, "grpo": reinforce}
+
+
+def from_a_model(name: str, model: Contents, records: Records, settings: RunSettings) -> Stage:
+    return FROM_A_MODEL[name](_to_train(model, name, settings), records, settings)
 
 
 def _to_train(model: Contents, name: str, settings: RunSettings) -> Policy:

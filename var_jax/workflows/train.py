@@ -48,7 +48,7 @@ def _run_stage(name: str, model: str, data: Mapping[str, Records], settings: Run
         (trainer, steps), origin = stages.pretrain(settings), None
     else:
         with models.opened(model) as base:
-            trainer, steps = stages.FROM_A_MODEL[name](base.contents, data[name], settings)
+            trainer, steps = stages.from_a_model(name, base.contents, data[name], settings)
             origin = models.origin(base, workdir)
     whole = models.stamp_of(trainer.policy, settings.search)
     partial, folder = whole | {"trained_from": origin}, files.checkpoint_folder(workdir, name)
