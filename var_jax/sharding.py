@@ -71,6 +71,12 @@ def ways(mesh: Mesh | AbstractMesh, axis: str | None) -> int:
     return math.prod(mesh.shape[name] for name in RULES[axis])
 
 
+def ways_in_force(axis: str) -> int:
+    """Under `jax.set_mesh`."""
+    mesh = jax.sharding.get_abstract_mesh()
+    return 1 if mesh.empty else ways(mesh, axis)
+
+
 def spec(mesh: Mesh | AbstractMesh, axes: Axes, shape: Sequence[int]) -> PartitionSpec:
     # A dimension that the mesh does not divide, such as 2 key-value heads on 4 devices, stays whole.
     cuts = (RULES[axis] if size % ways(mesh, axis) == 0 else () for axis, size in zip(axes, shape, strict=False))

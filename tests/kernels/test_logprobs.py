@@ -18,7 +18,7 @@ def test_chunks_match_a_softmax_over_the_allowed_tokens(monkeypatch):
 
     def chunked(hidden, head):
         return logprobs.chunked_logprobs(
-            hidden, lambda x: logprobs.logits_of(x, head), kinds, allowed, tokens, 0.6, wanted
+            hidden, logprobs.Head(logprobs.logits_of, rows=head), kinds, allowed, tokens, 0.6, wanted
         )
 
     def whole(hidden, head):
@@ -40,7 +40,7 @@ def test_neither_pass_holds_all_logits():
 
     def loss(hidden, head, kinds, tokens):
         return logprobs.chunked_logprobs(
-            hidden, lambda x: logprobs.logits_of(x, head), kinds, tokens, tokens, 1.0, tokens > 0
+            hidden, logprobs.Head(logprobs.logits_of, rows=head), kinds, tokens, tokens, 1.0, tokens > 0
         )[0].sum()
 
     lowered = jax.jit(jax.grad(loss, (0, 1))).lower(

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int
 
 from var_jax.kernels import blocks, cudnn, plain
 from var_jax.kernels.plain import Keys, LogSumExp, Queries
-from var_jax.sharding import device_kind, spec, ways
+from var_jax.sharding import device_kind, spec, ways_in_force
 
 
 class KeyValues(NamedTuple):
@@ -96,9 +96,7 @@ def cached_attention(
 
 def _take(x: Array, index: Int[Array, " picks"]) -> Array:
     """`x[index]`, put so that the compiler sees that nothing leaves its device."""
-    mesh = jax.sharding.get_abstract_mesh()
-    devices = 1 if mesh.empty else ways(mesh, "batch")
-    own, picks = (einops.rearrange(y, "(d n) ... -> d n ...", d=devices) for y in (x, index))
+    own, picks = (einops.rearrange(y, "(d n) ... -> d n ...", d=ways_in_force("batch")) for y in (x, index))
     return einops.rearrange(jax.vmap(lambda x, at: x[at % len(x)])(own, picks), "d n ... -> (d n) ...")
 
 

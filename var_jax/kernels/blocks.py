@@ -16,6 +16,7 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from var_jax.kernels.plain import Keys, Queries
+from var_jax.sharding import device_kind
 
 Ancestors = Int[Array, "batch blocks reach"]  # In order, then padded with an index past every block.
 _NOBODY = np.iinfo(np.int32).max
@@ -28,7 +29,7 @@ def block_size(reach: int) -> int:
 
 def is_worthwhile(tokens: int, reach: int) -> bool:
     """A dense mask under a causal kernel wastes less than gathering costs, until a row is several paths long."""
-    return tokens >= (2 if jax.default_backend() == "cpu" else 3) * max(reach, 256)
+    return tokens >= (2 if device_kind() == "cpu" else 3) * max(reach, 256)
 
 
 def ancestors(end: Int[np.ndarray, " tokens"], reach: int) -> Int[np.ndarray, "blocks reach"]:

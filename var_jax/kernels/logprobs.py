@@ -1,6 +1,6 @@
 """Log-probs under the grammar's mask, without ever holding all logits."""
 
-from collections.abc import Callable
+from typing import Any
 
 import einops
 import jax
@@ -15,7 +15,7 @@ from var_jax.trajectory.kinds import token_mask
 CHUNK_LOGITS, CPU_CHUNK_LOGITS = 2**27, 2**23
 
 PerToken = Float[Array, "batch tokens"]
-Head = Callable[[Float[Array, "*batch width"]], Float[Array, "*batch vocab"]]  # Gives logits, in float32.
+Head = jax.tree_util.Partial  # From hidden states to logits, in float32. Its leaves are its weights.
 
 
 @jax.custom_vjp
@@ -55,7 +55,29 @@ def plain_logprobs(
     """Each token's log-prob, and the entropy of its distribution (which passes no gradient)."""
     logprobs = masked_log_softmax(hidden, head, kinds, allowed, temperature)
     entropy = -(jnp.exp(logprobs) * logprobs).sum(-1)
-    return jnp.take_along_axis(logprobs, tokens[..., None], -1)[..., 0], jax.lax.stop_gradient(entropy)
+    # A sum and not a gather, whose gradient would be written out in full.
+    return jnp.where(jax.nn.one_hot(tokens, len(kinds), dtype=bool), logprobs, 0).sum(-1), jax.lax.stop_gradient(
+        entropy
+    )
+
+
+@jax.custom_vjp
+def _if_needed(hidden: Array, head: Head, rest: tuple[Any, ...], needed: Bool[Array, ""]) -> tuple[PerToken, PerToken]:
+    """`plain_logprobs`, or zeros. It keeps only its inputs; under `jax.checkpoint`, a `cond` would copy the head."""
+    nothing = jnp.zeros(hidden.shape[:-1])
+    return jax.lax.cond(needed, lambda: plain_logprobs(hidden, head, *rest), lambda: (nothing, nothing))
+
+
+def _pull_back_if_needed(inputs: tuple[Any, ...], cotangents: tuple[PerToken, PerToken]) -> tuple[Any, ...]:
+    *varied, rest, needed = inputs
+
+    def pull_back() -> tuple[Array, Head]:
+        return jax.vjp(lambda *varied: plain_logprobs(*varied, *rest), *varied)[1](cotangents)
+
+    return *jax.lax.cond(needed, pull_back, lambda: jax.tree.map(jnp.zeros_like, tuple(varied))), None, None
+
+
+_if_needed.defvjp(lambda *inputs: (_if_needed(*inputs), inputs), _pull_back_if_needed)
 
 
 def chunk_tokens(words: int) -> int:
@@ -87,14 +109,9 @@ def chunked_logprobs(
     def gather(x: Array, index: Int[Array, "batch picks"]) -> Array:
         return jax.vmap(lambda row, picks: row[picks])(x, index)
 
-    @jax.checkpoint
     def score(inputs: tuple[Array, ...]) -> tuple[PerToken, PerToken]:
         hidden, allowed, tokens, wanted = inputs
-        return jax.lax.cond(
-            wanted.any(),
-            lambda: plain_logprobs(hidden, head, kinds, allowed, tokens, temperature),
-            lambda: (jnp.zeros(tokens.shape),) * 2,
-        )
+        return _if_needed(hidden, head, (kinds, allowed, tokens, temperature), wanted.any())
 
     ordered = (gather(x, padded_order) for x in (hidden, allowed, tokens, wanted))
     scores = jax.lax.map(score, tuple(einops.rearrange(x, "b (n t) ... -> n b t ...", t=chunk) for x in ordered))

@@ -13,6 +13,7 @@ from var_jax.kernels.plain import Keys, Queries
 from var_jax.qwen.config import QwenConfig
 from var_jax.qwen.layers import (
     GatedMLP,
+    Joined,
     Linear,
     RMSNorm,
     Rotation,
@@ -22,7 +23,7 @@ from var_jax.qwen.layers import (
     rotate,
     rotation,
 )
-from var_jax.sharding import constrain
+from var_jax.sharding import constrain, ways_in_force
 
 Hidden = Float[Array, "batch tokens width"]
 # Takes a layer's queries, keys, values and memory; gives the attended values and what to remember.
@@ -37,12 +38,11 @@ class Attention(nnx.Module):
         self.v_proj = Linear(width, shared, ("embed", "heads"), bias=True, adapters=config.adapters)
         self.o_proj = Linear(width, width, ("heads", "embed"), adapters=config.adapters)
         self.head_dim = config.head_dim
+        self.joined: Joined | None = nnx.data(None)
 
     def __call__(self, x: Hidden, by: Rotation, memory: Any, attend: Attend) -> tuple[Hidden, Any]:
-        q, k, v = (
-            einops.rearrange(project(x), "b t (h e) -> b t h e", e=self.head_dim)
-            for project in (self.q_proj, self.k_proj, self.v_proj)
-        )
+        projected = self.joined(x) if self.joined else (self.q_proj(x), self.k_proj(x), self.v_proj(x))
+        q, k, v = (einops.rearrange(y, "b t (h e) -> b t h e", e=self.head_dim) for y in projected)
         attended, memory = attend(rotate(q, by), rotate(k, by), v, memory)
         return self.o_proj(attended.reshape(x.shape)), memory
 
@@ -67,6 +67,12 @@ class Decoder(nnx.Module):
         self.layers = nnx.List([DecoderLayer(config) for _ in range(config.num_hidden_layers)])
         self.norm = RMSNorm(config.hidden_size, config.rms_norm_eps)
         self.config = config
+
+    def join_projections(self) -> None:
+        """Before a decode loop, where a small product costs as much to launch as to run."""
+        if ways_in_force("heads") == 1:  # Or each device's heads would no longer lie together.
+            for attention in (layer.self_attn for layer in self.layers):
+                attention.joined = Joined(attention.q_proj, attention.k_proj, attention.v_proj)
 
     @jax.named_scope("decoder")
     def __call__(

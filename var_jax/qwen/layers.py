@@ -4,6 +4,8 @@ Parameters have the names and layouts of the published checkpoints, so nothing i
 A new module holds only shapes and logical axes; `model.bind` gives it its arrays.
 """
 
+import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +13,8 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.ad_checkpoint import checkpoint_name
+from jax.scipy.linalg import block_diag
+from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
 from var_jax.kernels.logprobs import Head, logits_of
@@ -33,8 +37,10 @@ def rematerialised(block: Callable[..., Any], policy: str | None) -> Callable[..
     return jax.checkpoint(block, policy=REMAT_POLICIES[policy]) if policy else block
 
 
-def _project(x: Float[Array, "*batch inputs"], weight: nnx.Param) -> Float[Array, "*batch outputs"]:
-    return jnp.einsum("...i,oi->...o", x, weight[...])
+def _project(
+    x: Float[Array, "*batch inputs"], weight: Float[Array, "outputs inputs"]
+) -> Float[Array, "*batch outputs"]:
+    return jnp.einsum("...i,oi->...o", x, weight)
 
 
 class Linear(nnx.Module):
@@ -47,12 +53,37 @@ class Linear(nnx.Module):
             self.lora_A = parameter((adapters.rank, inputs), (None, axes[0]))
             self.lora_B = parameter((outputs, adapters.rank), (axes[1], None))
 
-    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        y = _project(x, self.weight)
+    def __call__(self, x: Float[Array, "*batch inputs"], spare: int = 0) -> Float[Array, "*batch outputs"]:
+        """It adds `spare` outputs that are 0, and ignores any such inputs."""
+        weight = self.weight[...]
+        y = _project(x, jnp.pad(weight, ((0, spare), (0, x.shape[-1] - weight.shape[1]))))
         if self.adapters is not None:
-            y += _project(self.adapters.scale * _project(x, self.lora_A), self.lora_B)
+            y += _project(_project(x, self.lora_A[...]), self.lora_B[...])  # `bind` has scaled A.
         y = checkpoint_name(y, "projection")  # One array to keep, where LoRA makes two.
-        return y if self.bias is None else y + jnp.broadcast_to(self.bias[...], y.shape)
+        return y if self.bias is None else y + jnp.broadcast_to(jnp.pad(self.bias[...], (0, spare)), y.shape)
+
+
+class Joined(nnx.Module):
+    """Linear layers with biases that read one input, as one product and one more for all their adapters."""
+
+    def __init__(self, *layers: Linear):
+        adapted = [layer for layer in layers if layer.adapters is not None]
+        matrices = [each.weight[...] for each in layers] + [each.lora_A[...] for each in adapted]
+        self.weight = nnx.data(jnp.concatenate(matrices))
+        self.lora_B = nnx.data(block_diag(*(each.lora_B[...] for each in adapted)) if adapted else None)
+        self.bias = nnx.data(jnp.concatenate([each.bias[...] for each in layers if each.bias is not None]))
+        self.ends = tuple(itertools.accumulate(len(each.weight[...]) for each in layers))
+
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> list[Float[Array, "*batch outputs"]]:
+        y, narrow = jnp.split(_project(x, self.weight), self.ends[-1:], axis=-1)
+        if self.lora_B is not None:
+            y += _project(narrow, self.lora_B)
+        return jnp.split(y + jnp.broadcast_to(self.bias, y.shape), self.ends[:-1], axis=-1)
+
+
+def _logits(tags: tuple[int, ...], rows: Array, tag_rows: Array | None, hidden: Array) -> Float[Array, "*batch vocab"]:
+    found = logits_of(hidden, rows)
+    return found.at[..., tags].set(logits_of(hidden, tag_rows), unique_indices=True) if tags else found
 
 
 class Vocabulary(nnx.Module):
@@ -66,12 +97,7 @@ class Vocabulary(nnx.Module):
 
     def as_head(self) -> Head:
         weight = constrain(self.weight[...], ("vocab",))  # Gathered here, once, and not at each call.
-
-        def logits(hidden: Float[Array, "*batch width"]) -> Float[Array, "*batch vocab"]:
-            found = logits_of(hidden, weight)
-            return found.at[..., self.tags].set(logits_of(hidden, self.tag_rows[...])) if self.tags else found
-
-        return logits
+        return Partial(functools.partial(_logits, self.tags), weight, self.tag_rows[...] if self.tags else None)
 
     def __call__(self, tokens: Int[Array, "*batch"]) -> Float[Array, "*batch width"]:
         found = constrain(self.weight[...], ("vocab",))[tokens]
@@ -97,10 +123,12 @@ class GatedMLP(nnx.Module):
         self.gate_proj = Linear(width, hidden, ("embed", "mlp"), bias=bias, adapters=adapters)
         self.up_proj = Linear(width, hidden, ("embed", "mlp"), bias=bias, adapters=adapters)
         self.down_proj = Linear(hidden, width, ("mlp", "embed"), bias=bias, adapters=adapters)
+        # The tower's 3420 is no multiple of a product's tile, which costs a fifth of its time on a GPU.
+        self.spare = -hidden % 128 if hidden > 1024 and adapters is None else 0
 
     @jax.named_scope("mlp")
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
-        return self.down_proj(jax.nn.silu(self.gate_proj(x)) * self.up_proj(x))
+        return self.down_proj(jax.nn.silu(self.gate_proj(x, self.spare)) * self.up_proj(x, self.spare))
 
 
 Rotation = tuple[Float[Array, "*batch 1 half"], Float[Array, "*batch 1 half"]]

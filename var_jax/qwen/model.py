@@ -99,6 +99,8 @@ def _skeleton(config: QwenConfig) -> tuple[nnx.GraphDef, list[tuple[tuple, nnx.V
 def bind(config: QwenConfig, weights: Weights) -> QwenVL:
     """The model with these weights. It computes in their dtype. A part whose weights are left out cannot be called."""
     graph, parameters = _skeleton(config)
+    if adapters := config.adapters:  # Here, so that a decode loop does not scale them for every token.
+        weights = weights | {name: adapters.scale * weights[name] for name in weights if name.endswith("lora_A")}
     state = {path: parameter.replace(weights.get(_name(path))) for path, parameter in parameters}
     return nnx.merge(graph, nnx.from_flat_state(state))
 

@@ -83,6 +83,7 @@ def decode(
     kinds: Int[Array, " vocab"],
 ) -> tuple[Int[Array, ""], Rows, Layers]:
     model = bind(config, weights)
+    model.model.join_projections()
     head = model.output_vocabulary.as_head()
 
     def next_token(paths: Layers, rows: Rows, allowed: Array, temperature: Array) -> tuple[Array, Layers]:

@@ -15,7 +15,7 @@ from var_jax.search import cache
 from var_jax.search.kernel import Rules
 from var_jax.search.rows import Rows
 from var_jax.search.scheduler import Room, Scheduler
-from var_jax.sharding import put, ways
+from var_jax.sharding import device_kind, put, ways
 from var_jax.trajectory.packing import Group, fill
 from var_jax.trajectory.tree import Span, chain
 
@@ -57,7 +57,7 @@ class Engine:
         policy, length = self._policy, self._prompt_tokens
         slot_of = {chain(prompt.spans): slot for slot, prompt in prompts.items()}
         rows = fill(list(map(Group.of, slot_of)), length)
-        budget = CPU_PREFILL_TOKENS if jax.default_backend() == "cpu" else PREFILL_TOKENS
+        budget = CPU_PREFILL_TOKENS if device_kind() == "cpu" else PREFILL_TOKENS
         size = min(max(budget // length, 1) * ways(policy.mesh, "batch"), self._room.slots)
         extent = Extent(length, length, 0, 0, policy.config.hidden_size * any(p.frames for p in prompts.values()))
         for start in range(0, len(rows), size):

@@ -4,6 +4,7 @@ All but `decode_slice` is written for one row and vectorised over the batch.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,6 +22,7 @@ Memory = TypeVar("Memory")
 NextToken = Callable[[Memory, Rows, Int[Array, " rows"], Array], tuple[Float[Array, "rows vocab"], Memory]]
 
 _TOKEN_STREAM = 1 << 20  # Keeps the keys of a vertex's tokens apart from those of its children.
+_BLOCKS = 64
 
 
 class Rules(NamedTuple):
@@ -86,8 +88,11 @@ def _sample(row: Rows, logprobs: Float[Array, " vocab"], mask: Bool[Array, " voc
     key = jax.random.fold_in(_vertex_key(row), _TOKEN_STREAM + row.length - row.path.length[row.depth])
     # A retry sees the context that the first try saw, so greedy decoding would only repeat it.
     greedy = (rules.temperature == 0) & (row.path.children[row.depth] == 0)
-    scores = jnp.nan_to_num(logprobs) + jnp.where(greedy, 0.0, jax.random.gumbel(key, logprobs.shape))
-    return jnp.argmax(jnp.where(mask, scores, -jnp.inf))
+    # First a block of tokens and then one of it: the same distribution, from far fewer random numbers.
+    blocks = jnp.where(mask, jnp.nan_to_num(logprobs), -jnp.inf).reshape(math.gcd(len(mask), _BLOCKS), -1)
+    across, within = jnp.split(jnp.where(greedy, 0.0, jax.random.gumbel(key, (sum(blocks.shape),))), [len(blocks)])
+    block = jnp.argmax(jnp.where(greedy, blocks.max(1), jax.nn.logsumexp(blocks, 1)) + across)
+    return block * len(within) + jnp.argmax(blocks[block] + within)
 
 
 def _extend(

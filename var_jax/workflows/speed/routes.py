@@ -76,7 +76,7 @@ def _logprobs_error(words: int, width: int) -> float:
     wanted = rng.random(shape) < 0.7
 
     def score(scorer: Callable[..., Any], hidden: jax.Array, rows: jax.Array) -> jax.Array:
-        head = functools.partial(logprobs.logits_of, rows=rows * width**-0.5)
+        head = logprobs.Head(logprobs.logits_of, rows=rows * width**-0.5)
         return wanted * scorer(hidden, head, *fixed)[0]
 
     scorers = functools.partial(logprobs.chunked_logprobs, wanted=wanted), logprobs.plain_logprobs
