@@ -14,6 +14,6 @@ def get_config() -> ConfigDict:
     config = base.get_config()
     for stage in (config.cold_start, config.grpo):
         stage.lora.rank = 64
-        stage.remat_keeps = "matmuls"
+        stage.remat = False  # There is room to keep every activation.
         stage.optimizer.learning_rate *= 10  # Adapters need larger steps than whole weights do.
     return config

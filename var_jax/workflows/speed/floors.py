@@ -11,7 +11,6 @@ import jax.numpy as jnp
 
 from var_jax.qwen.config import QwenConfig
 from var_jax.qwen.model import in_tower, is_adapter, shapes
-from var_jax.qwen.policy import compute_dtype
 
 
 class Ceilings(NamedTuple):
@@ -29,9 +28,9 @@ def median_seconds(function: Callable[..., Any], *arguments: Any, repeats: int =
     return statistics.median(once() for _ in range(repeats))
 
 
-def ceilings() -> Ceilings:
+def ceilings(dtype: jnp.dtype) -> Ceilings:
     side, products, stored = (2048, 2, 2**27) if jax.default_backend() == "cpu" else (8192, 40, 2**31)
-    matrix = (jax.random.normal(jax.random.key(0), (side, side)) / math.sqrt(side)).astype(compute_dtype())
+    matrix = (jax.random.normal(jax.random.key(0), (side, side)) / math.sqrt(side)).astype(dtype)
     multiply = jax.jit(lambda x: jax.lax.fori_loop(0, products, lambda _, y: y @ x, x, unroll=True))
     large = jnp.tile(matrix, (stored // side**2, 1))
     read = jax.jit(lambda x: x.sum(1, dtype=jnp.float32))
@@ -41,10 +40,10 @@ def ceilings() -> Ceilings:
 
 
 def floors(
-    config: QwenConfig, counts: Mapping[str, float], limits: Ceilings, *, reference: bool = False
+    config: QwenConfig, dtype: jnp.dtype, counts: Mapping[str, float], limits: Ceilings, *, reference: bool = False
 ) -> dict[str, float]:
     """Seconds for the work that `meter` counted. Padding, recomputation and a prompt's further copies are not work."""
-    sizes, itemsize = {name: math.prod(shape) for name, shape in shapes(config).items()}, compute_dtype().itemsize
+    sizes, itemsize = {name: math.prod(shape) for name, shape in shapes(config).items()}, dtype.itemsize
     vision, head = config.vision, config.vocab_size * config.hidden_size
     layers = sum(size for name, size in sizes.items() if name.startswith("model.layers"))
     adapters = sum(size for name, size in sizes.items() if is_adapter(name))

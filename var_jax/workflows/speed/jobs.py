@@ -69,9 +69,10 @@ def _evaluate(policy: Policy, records: RandomRecords, settings: RunSettings) -> 
 
 def _timed(workload: Workload, launched: float, profile: str) -> Figures:
     """The first step, from the process's launch, and then the median of the others, phase by phase."""
-    importing, settings = time.time() - launched, _settings(workload)
-    policy = with_adapters(subjects.random_policy(workload), settings.grpo.lora, seed=0)
-    config, started = policy.config, time.time()
+    settings = _settings(workload)
+    with meter.reading() as setting_up:
+        policy = with_adapters(subjects.random_policy(workload), settings.grpo.lora, seed=0)
+    config, dtype = policy.config, policy.dtype
     steps = STEPS[workload.job](policy, RandomRecords(workload, policy.tokenizer), settings)
     del policy  # As in a run, where only the trainer holds weights.
 
@@ -81,24 +82,25 @@ def _timed(workload: Workload, launched: float, profile: str) -> Figures:
         return sum(reading.seconds.values()), reading, report
 
     first = step()
-    figures: Figures = {"start_to_first_s": importing + time.time() - started}
+    figures: Figures = {"start_to_first_s": time.time() - launched - setting_up.seconds["weights"]}
     with jax.profiler.trace(profile) if profile else contextlib.nullcontext():
         later = [step() for _ in range(workload.repeats)] or [first]
     seconds, reading, report = sorted(later, key=lambda each: each[0])[len(later) // 2]
     figures["peak_bytes"] = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
     steps = iter(())  # Frees the device for the ceilings.
 
-    counts, ceilings = reading.counts, floors.ceilings()
-    least = floors.floors(config, counts, ceilings, reference=workload.whole_method)
+    counts, ceilings = reading.counts, floors.ceilings(dtype)
+    least = floors.floors(config, dtype, counts, ceilings, reference=workload.whole_method)
     figures |= {"seconds": seconds, "floor_s": sum(least.values()), "each_s": [each[0] for each in later]}
     figures["phases"] = {
         name: {"seconds": spent, "floor_s": least.get(name)} for name, spent in reading.seconds.items()
     }
     figures["host_s"] = sum(reading.seconds.get(name, 0) for name in meter.HOST_PHASES)
+    figures["decode_steps"] = counts["decode_steps"]
     if steps_taken := counts["decode_steps"]:
         figures["decode_ms"] = 1000 * reading.seconds["decode"] / steps_taken
         figures["decode_floor_ms"] = 1000 * least["decode"] / steps_taken
-    if counts["rows_offered"]:
+    if counts["rows_offered"] and not workload.whole_method:  # There it would be the verifier's.
         figures["useful_rows"] = counts["rows_used"] / counts["rows_offered"]
     if counts["trained_tokens"]:
         figures["repeated_prompts"] = 1 - counts["trained_tokens"] / report["tokens"]

@@ -19,14 +19,14 @@ from var_jax.workflows.speed.workloads import MODELS, Workload
 TOLERANCES = {"float32": 1e-4, "bfloat16": 2e-2}
 
 
-def _normal(*shapes: tuple[int, ...]) -> list[jax.Array]:
-    rng = np.random.default_rng(0)
-    return [jnp.asarray(rng.standard_normal(shape, np.float32), compute_dtype()) for shape in shapes]
+def _normal(workload: Workload, *shapes: tuple[int, ...]) -> list[jax.Array]:
+    dtype = compute_dtype(workload.dtype)
+    return [jax.random.normal(jax.random.key(seed), shape).astype(dtype) for seed, shape in enumerate(shapes)]
 
 
 def _with_gradients(function: Callable[..., Any], *inputs: jax.Array) -> tuple[jax.Array, ...]:
     out, pull_back = jax.vjp(function, *inputs)
-    return out, *pull_back(jnp.cos(jax.lax.broadcasted_iota(jnp.float32, out.shape, 1)).astype(out.dtype))
+    return out, *pull_back(jax.random.normal(jax.random.key(9), out.shape).astype(out.dtype))
 
 
 def _error(
@@ -34,10 +34,10 @@ def _error(
 ) -> float:
     """The worst of `|fast - slow| / |slow|` over the results and their gradients. `slow` computes in float32."""
     fast, slow = (jax.jit(functools.partial(_with_gradients, f) if gradients else f) for f in (fast, slow))
-    found = [np.asarray(x, np.float32) for x in fast(*inputs)]
+    found, norm = fast(*inputs), jnp.linalg.norm
     with jax.default_matmul_precision("highest"):
-        expected = jax.device_get(slow(*(x.astype(jnp.float32) for x in inputs)))
-    return float(np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(found, expected, strict=True)]))
+        expected = slow(*(x.astype(jnp.float32) for x in inputs))
+    return float(np.max([norm(a - b) / norm(b) for a, b in zip(found, expected, strict=True)]))
 
 
 def _group(prompt: int, reply: int, replies: int) -> Span:
@@ -49,11 +49,11 @@ def check(workload: Workload) -> dict[str, Any]:
     config, vision = MODELS[workload.model], MODELS[workload.model].vision
     heads = [(count, config.head_dim) for count in (config.num_attention_heads, *[config.num_key_value_heads] * 2)]
     end = lay_out([_group(301, 97, 8), Span([0] * 50, children=[_group(33, 70, 3)] * 2)], 1664).end[None]
-    qkv, ancestors = _normal(*((*end.shape, *each) for each in heads)), blocks.ancestors(end[0], 512)[None]
+    qkv, ancestors = _normal(workload, *((*end.shape, *each) for each in heads)), blocks.ancestors(end[0], 512)[None]
     route, dense = attention.route(qkv[0]), functools.partial(plain.tree_attention, end=end)
-    patches = _normal(*[(4, 256, vision.num_heads, vision.hidden_size // vision.num_heads)] * 3)
-    lengths = np.array([256, 1, 37, 129], np.int32)
-    decoding = _normal((4, 56, *heads[1]), *[(4, 256, *heads[1])] * 2)
+    patches = _normal(workload, *[(4, 256, vision.num_heads, vision.hidden_size // vision.num_heads)] * 3)
+    lengths = np.array([256, 4, 37, 129], np.int32)
+    decoding = _normal(workload, (4, 56, *heads[1]), *[(4, 256, *heads[1])] * 2)
 
     def against_plain(name: str, inputs: list[jax.Array], **options: bool) -> float:
         fast, slow = (functools.partial(getattr(each, name), lengths=lengths) for each in (route, plain))
@@ -64,13 +64,14 @@ def check(workload: Workload) -> dict[str, Any]:
         "tree_in_blocks": _error(functools.partial(attention.tree_attention, end=end, ancestors=ancestors), dense, qkv),
         "tower": against_plain("prefix_attention", patches),
         "decode": against_plain("partial_attention", decoding, gradients=False),
-        "logprobs": _logprobs_error(config.vocab_size, config.hidden_size),
+        "logprobs": _logprobs_error(workload),
     }
-    agree = all(error <= TOLERANCES[compute_dtype().name] for error in errors.values())
+    agree = all(error <= TOLERANCES[compute_dtype(workload.dtype).name] for error in errors.values())
     return {"route": route.__name__.rpartition(".")[2], "errors": errors, "agree": agree}
 
 
-def _logprobs_error(words: int, width: int) -> float:
+def _logprobs_error(workload: Workload) -> float:
+    words, width = MODELS[workload.model].vocab_size, MODELS[workload.model].hidden_size
     rng, shape = np.random.default_rng(0), (1, 2 * logprobs.chunk_tokens(words) + 7)
     fixed = rng.integers(KINDS, size=words), np.full(shape, ANY), rng.integers(words, size=shape), 1.0
     wanted = rng.random(shape) < 0.7
@@ -81,7 +82,7 @@ def _logprobs_error(words: int, width: int) -> float:
 
     scorers = functools.partial(logprobs.chunked_logprobs, wanted=wanted), logprobs.plain_logprobs
     fast, slow = (functools.partial(score, scorer) for scorer in scorers)
-    return _error(fast, slow, _normal((*shape, width), (words, width)))
+    return _error(fast, slow, _normal(workload, (*shape, width), (words, width)))
 
 
 def growth(workload: Workload) -> dict[str, Any]:
@@ -96,7 +97,7 @@ def growth(workload: Workload) -> dict[str, Any]:
 
     def measure(replies: int) -> dict[str, float]:
         end = lay_out([group := _group(prompt, workload.reply_tokens, replies)]).end
-        qkv = _normal(*((1, len(end), count, config.head_dim) for count in heads))
+        qkv = _normal(workload, *((1, len(end), count, config.head_dim) for count in heads))
         found = {"replies": replies, "tokens": len(end), "pairs": int((end - np.arange(len(end))).sum())}
         for name, ancestors in {"blocks": blocks.ancestors(end, bucket(group.depth))[None], "dense": None}.items():
             program = attend.lower(qkv, end[None], ancestors).compile()

@@ -15,23 +15,16 @@ import numpy as np
 import tokenizers
 from PIL import Image
 
+from var_jax import meter
 from var_jax.data.record import Query, Record
 from var_jax.data.scenes.model import CHAT_TEMPLATE, make_tokenizer
 from var_jax.qwen.model import EMBEDDING, HEAD, Weights, initial_distribution, shapes, shardings
 from var_jax.qwen.policy import Limits, Policy, compute_dtype
 from var_jax.qwen.tokenizer import Tokenizer
 from var_jax.sharding import MeshShape, make_mesh
-from var_jax.trajectory.kinds import Kind
 from var_jax.trajectory.reply import Box, Reply
-from var_jax.workflows.speed.workloads import MODELS, Workload
+from var_jax.workflows.speed.workloads import HABITS, MODELS, Workload
 
-# The odds of a tag against all words together. Left alone, random weights never close a tag, and fill their budget.
-HABITS: dict[str, dict[Kind, float]] = {
-    "rambling": {},
-    "uneven": {Kind.PERCEPTION_END: 1 / 500, Kind.DONE: 100, Kind.ANSWER_END: 1 / 20},
-    "searching": {Kind.PERCEPTION_END: 1 / 64, Kind.NODE_END: 1 / 32, Kind.ANSWER_END: 1}
-    | {Kind.NODE: 4, Kind.BACKTRACK: 1, Kind.DONE: 1},
-}
 _LOUDNESS = 4  # Of the feature that carries a habit, against all others together.
 
 
@@ -70,27 +63,31 @@ def _with_habit(weights: Weights, odds: dict[int, float]) -> Weights:
     }
 
 
-def random_policy(workload: Workload) -> Policy:
-    """On one device, where its weights are drawn."""
-    config, mesh, dtype = MODELS[workload.model], make_mesh(MeshShape(fsdp=1)), compute_dtype()
-    tokenizer, weights = _tokenizer(config.vocab_size), {}
+def _weights(workload: Workload, tokenizer: Tokenizer) -> Weights:
+    config, dtype, weights = MODELS[workload.model], compute_dtype(workload.dtype), {}
     for seed, (name, shape) in enumerate(shapes(config).items()):
         mean, deviation = initial_distribution(config, name, shape)
-        weights[name] = _normal(seed, deviation, shape, dtype) if deviation else np.full(shape, mean, dtype)
-    if habit := HABITS[workload.habit]:
-        weights |= _with_habit(weights, {tokenizer.ids[kind]: odds for kind, odds in habit.items()})
-    limits = Limits(
-        max_pixels=max(Limits.max_pixels, *(int(1.05 * width * height) for width, height in workload.images))
-    )
-    placed = jax.block_until_ready(jax.device_put(weights, shardings(config, mesh)))
-    return Policy(config, placed, tokenizer, limits, mesh, dtype)
+        weights[name] = _normal(seed, deviation, shape, dtype) if deviation else jnp.full(shape, mean, dtype)
+    odds = {tokenizer.added[tag]: each for tag, each in HABITS[workload.habit].items()}
+    return weights | _with_habit(weights, odds) if odds else weights
+
+
+def random_policy(workload: Workload) -> Policy:
+    """On one device, where its weights are drawn."""
+    config, mesh = MODELS[workload.model], make_mesh(MeshShape(fsdp=1))
+    tokenizer = _tokenizer(config.vocab_size)
+    largest = max(int(1.05 * width * height) for width, height in workload.images)  # Sides may be rounded up.
+    with meter.phase("weights"):
+        weights = jax.block_until_ready(jax.device_put(_weights(workload, tokenizer), shardings(config, mesh)))
+    limits = Limits(max_pixels=max(Limits.max_pixels, largest))
+    return Policy(config, weights, tokenizer, limits, mesh, compute_dtype(workload.dtype))
 
 
 @functools.cache
-def _photograph(size: tuple[int, int], seed: int) -> bytes:
+def _photograph(width: int, height: int, seed: int) -> bytes:
     """A JPEG that is about as hard to decode as a real one."""
-    coarse = np.random.default_rng(seed).integers(0, 256, (size[1] // 8, size[0] // 8, 3), np.uint8)
-    Image.fromarray(coarse).resize(size).save(file := io.BytesIO(), "JPEG")
+    coarse = np.random.default_rng(seed).integers(0, 256, (height // 8, width // 8, 3), np.uint8)
+    Image.fromarray(coarse).resize((width, height)).save(file := io.BytesIO(), "JPEG")
     return file.getvalue()
 
 
@@ -113,7 +110,7 @@ class RandomRecords:
             f"<visual_perception>{text(self.workload.reply_tokens)}</visual_perception>"
             "<think><done></think><answer>yes</answer>"
         )
-        image = _photograph(sizes[index % len(sizes)], index % 16)
+        image = _photograph(*sizes[index % len(sizes)], index % 16)
         return Record(Query(question, (image,)), "yes", (Box(10, 10, 99, 99),), trace)
 
 

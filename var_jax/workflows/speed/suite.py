@@ -18,8 +18,11 @@ from typing import Any, NamedTuple
 import jax
 
 from var_jax import runtime, storage
-from var_jax.errors import require, require_key
+from var_jax.errors import UserError, require, require_key
 from var_jax.qwen.config import to_json
+from var_jax.qwen.policy import compute_dtype
+from var_jax.workflows.settings import read_settings
+from var_jax.workflows.speed import jobs
 from var_jax.workflows.speed.workloads import MODELS, SUITES, Workload
 from var_jax.workflows.workdir import write_json
 
@@ -29,14 +32,13 @@ Figures = dict[str, Any]
 class Request(NamedTuple):
     workloads: Sequence[str]
     size: str | None
+    changes: str  # To every workload, as JSON.
     minutes: float
     peer: str
     profile: str
 
 
 def _hardware() -> Figures:
-    from var_jax.qwen.policy import compute_dtype
-
     device = jax.devices()[0]
     return {
         "platform": device.platform,
@@ -46,12 +48,6 @@ def _hardware() -> Figures:
         "versions": {"python": platform.python_version()}
         | {name: importlib.metadata.version(name) for name in ("jax", "flax")},
     }
-
-
-def _measure(workload: Workload, launched: float, profile: str) -> Figures:
-    from var_jax.workflows.speed import jobs  # Its imports are part of the start that is timed.
-
-    return jobs.run(workload, launched, profile)
 
 
 def _start_process(cache: str) -> None:
@@ -73,7 +69,8 @@ def _in_a_process(
 
 
 def _peer(command: str, workload: Workload, dtype: str, *, seconds: float) -> Figures:
-    described = dataclasses.asdict(workload) | {"config": to_json(MODELS[workload.model], {}), "dtype": dtype}
+    name = dtype if workload.dtype == "auto" else workload.dtype
+    described = dataclasses.asdict(workload) | {"config": to_json(MODELS[workload.model], {}), "dtype": name}
     ran = subprocess.run(
         [*shlex.split(command), json.dumps(described)], capture_output=True, text=True, timeout=seconds
     )
@@ -93,17 +90,18 @@ def _attempt(deadline: float, measure: Callable[..., Figures], *arguments: Any) 
     return {"out_of_time": True}
 
 
-def headlines(hardware: Figures, size: str, found: dict[str, Figures]) -> dict[str, float]:
+def _headlines(hardware: Figures, is_reference: bool, found: dict[str, Figures]) -> dict[str, float]:
     """Only those that were measured."""
     lora, full = found.get("lora_step", {}), found.get("full_step", {})
     figures = {}
-    if size == "real":
+    if is_reference:
         figures = {"step_7b_s": lora.get("seconds"), "step_3b_s": full.get("seconds")}
         figures["decode_7b_ms"] = lora.get("decode_ms")
     if "seconds" in lora and "seconds" in lora.get("peer", {}):
         figures[f"{hardware['platform']}_speedup_over_trl"] = lora["peer"]["seconds"] / lora["seconds"]
     if "seconds" in lora and "seconds" in found.get("var_step", {}):
-        figures["var_over_plain_step"] = found["var_step"]["seconds"] / lora["seconds"]
+        whole, plain = (each["seconds"] / each["reply_tokens"] for each in (found["var_step"], lora))
+        figures["var_over_plain_step"] = whole / plain
     return {name: value for name, value in figures.items() if value is not None}
 
 
@@ -111,6 +109,16 @@ def faulty(figures: Figures) -> list[str]:
     """The workloads that raised an error, or whose fast routes disagree with the plain ones."""
     found = figures["workloads"].items()
     return [name for name, one in found if "failed" in one | one.get("peer", {}) or one.get("agree") is False]
+
+
+def _chosen(request: Request, suite: dict[str, Workload]) -> dict[str, Workload]:
+    for name in request.workloads:
+        require_key(name, list(suite), "--workloads")
+    try:
+        changes = dict(json.loads(request.changes or "{}"))
+    except (TypeError, ValueError):
+        raise UserError("""--changes must be a JSON object, such as '{"prompts": 8}'""") from None
+    return {name: read_settings(suite[name], changes, "--changes") for name in request.workloads or suite}
 
 
 def run(request: Request, out: str) -> Iterator[tuple[str, Figures]]:
@@ -121,14 +129,15 @@ def run(request: Request, out: str) -> Iterator[tuple[str, Figures]]:
     with tempfile.TemporaryDirectory() as cache:
         hardware, found = _in_a_process(cache, _hardware), {}
         size = request.size or ("small" if hardware["platform"] == "cpu" else "real")
-        for name in request.workloads:
-            require_key(name, list(SUITES[size]), "--workloads")
-        for name in request.workloads or SUITES[size]:
-            workload, profile = SUITES[size][name], request.profile and str(storage.absolute(request.profile) / name)
-            figures = _attempt(deadline, _in_a_process, cache, _measure, workload, time.time(), profile)
+        for name, workload in _chosen(request, SUITES[size]).items():
+            profile = request.profile and str(storage.absolute(request.profile) / name)
+            figures = _attempt(deadline, _in_a_process, cache, jobs.run, workload, time.time(), profile)
             if request.peer and workload.has_peer:
                 figures["peer"] = _attempt(deadline, _peer, request.peer, workload, hardware["dtype"])
             found[name] = figures | {"workload": dataclasses.asdict(workload)}
-            whole = headlines(hardware, size, found) | {"hardware": hardware, "workloads": found}
+            whole = _headlines(hardware, size == "real" and not request.changes, found) | {
+                "hardware": hardware,
+                "workloads": found,
+            }
             write_json(file, whole)
             yield name, whole

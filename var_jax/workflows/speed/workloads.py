@@ -3,24 +3,23 @@
 import dataclasses
 from dataclasses import replace
 
+from var_jax.errors import require, require_key
 from var_jax.qwen.config import PRESETS, QwenConfig, VisionConfig
 
+_SMALL_TOWER = VisionConfig(4, 128, 344, 2, fullatt_block_indexes=(3,))
+_SMALL_MODEL = QwenConfig(4, 256, 1408, 4, 1, 4096, mrope_section=(8, 12, 12), vision=_SMALL_TOWER)
+_TINY_TOWER = VisionConfig(2, 32, 64, 1, fullatt_block_indexes=(1,))
 MODELS = PRESETS | {
-    # The 7B's proportions, at a thousandth of its size.
-    "small": QwenConfig(
-        4,
-        256,
-        1408,
-        4,
-        1,
-        4096,
-        mrope_section=(8, 12, 12),
-        vision=VisionConfig(4, 128, 344, 2, fullatt_block_indexes=(3,)),
-    ),
-    # For inputs of the real sizes on a CPU.
-    "tiny": QwenConfig(
-        2, 64, 192, 2, 1, 1024, mrope_section=(4, 6, 6), vision=VisionConfig(2, 32, 64, 1, fullatt_block_indexes=(1,))
-    ),
+    "small": _SMALL_MODEL,  # About the 7B's proportions, at a thousandth of its size.
+    "small_with_qwens_vocabulary": replace(_SMALL_MODEL, vocab_size=QwenConfig.vocab_size),
+    "tiny": QwenConfig(2, 64, 192, 2, 1, 1024, mrope_section=(4, 6, 6), vision=_TINY_TOWER),  # For large inputs.
+}
+# The odds of a tag against all words together. Left alone, random weights never close a tag, and fill their budget.
+HABITS: dict[str, dict[str, float]] = {
+    "rambling": {},
+    "uneven": {"</visual_perception>": 1 / 500, "<done>": 100, "</answer>": 1 / 20},
+    "searching": {"</visual_perception>": 1 / 64, "</node>": 1 / 32, "</answer>": 1}
+    | {"<node>": 4, "<backtrack>": 1, "<done>": 1},
 }
 MIXED = ((224, 224), (640, 480), (336, 588), (1120, 896), (896, 896), (1024, 440), (500, 375))
 
@@ -31,12 +30,13 @@ class Workload:
 
     job: str = "grpo"  # A function of `jobs.py`.
     model: str = "7b"
+    dtype: str = "auto"
     prompts: int = 16
     samples: int = 8
     images: tuple[tuple[int, int], ...] = ((896, 896),)  # Widths and heights, which the prompts take in turn.
     text_tokens: int = 128  # In each prompt, the chat's own included.
     reply_tokens: int = 384  # The budget.
-    habit: str = "rambling"  # Of the policy: see `subjects.HABITS`.
+    habit: str = "rambling"  # Of the policy: one of `HABITS`.
     rows: int = 128
     lora_rank: int = 64
     train_vision: bool = False
@@ -45,6 +45,11 @@ class Workload:
     remat: bool = False
     repeats: int = 2  # After the first, which compiles.
     has_peer: bool = False
+
+    def __post_init__(self) -> None:
+        require_key(self.model, list(MODELS), "model")
+        require_key(self.habit, list(HABITS), "habit")
+        require(self.habit == "rambling" or not MODELS[self.model].tie_word_embeddings, "a habit needs an untied head")
 
 
 def _suite(lora: Workload, full: Workload, large: Workload) -> dict[str, Workload]:
