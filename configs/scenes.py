@@ -12,15 +12,15 @@ from var_jax.configs import base
 def get_config() -> ConfigDict:
     config = base.get_config()
     config.model = "scenes"
-    config.search.update(max_tokens=256, max_depth=6, rows=64, rows_per_prompt=4, slice_tokens=24)
-    config.pretrain.update(steps=1300, batch_size=16, row_tokens=256, rows_per_device=4, remat=False)
+    config.search.update(max_tokens=256, max_depth=6, rows=32, slice_tokens=24)
+    config.pretrain.update(steps=1300, batch_size=16, row_tokens=256, rows_per_device=2, remat=False)
 
     config.cold_start.update(data="scenes/easy:train", steps=60, batch_size=16)
-    config.cold_start.update(row_tokens=256, rows_per_device=4, remat=False)
+    config.cold_start.update(row_tokens=256, rows_per_device=2, remat=False)
     config.cold_start.optimizer.update(learning_rate=2e-3, tag_learning_rate=2e-2)
 
     config.grpo.update(data="scenes/easy:multi_box", steps=80, batch_size=12)
-    config.grpo.update(row_tokens=256, rows_per_device=4, remat=False)
+    config.grpo.update(row_tokens=256, rows_per_device=2, remat=False)
     config.grpo.optimizer.update(learning_rate=4e-4, schedule="cosine", warmup=0.05)
 
     config.evaluation.data = "scenes/easy:test"

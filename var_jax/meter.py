@@ -6,6 +6,7 @@ import contextvars
 import dataclasses
 import time
 from collections.abc import Iterator
+from typing import SupportsFloat
 
 import jax
 
@@ -51,7 +52,7 @@ def phase(name: str) -> Iterator[None]:
                 found.seconds[outer] -= elapsed
 
 
-def count(**amounts: float) -> None:
+def count(**amounts: SupportsFloat) -> None:
     if found := _reading.get():
         for name, amount in amounts.items():
             found.counts[name] += float(amount)

@@ -10,7 +10,7 @@ GPU_SHARE = 0.92  # JAX's default of 75% is too little for the 3B's training sta
 
 def cache_compilations() -> None:
     """On disk, so that a second launch compiles nothing."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
         jax.config.update("jax_compilation_cache_dir", str(home / "var-jax"))
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:

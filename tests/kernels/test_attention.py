@@ -56,17 +56,23 @@ def test_cached_attention_equals_one_softmax_over_prompt_path_and_leaf(offset):
     np.testing.assert_allclose(ours, dense(q, k, v, visible), atol=1e-4)
 
 
-def route_cases(dtype):
+def route_cases(name, dtype):
     q, k, v = (jnp.asarray(normal((2, 256, heads, 128)), dtype) for heads in (28, 4, 4))
     end, lengths = np.tile(group_ends(64, 48, 4), (2, 1)), np.array([256, 37], np.int32)
-    return (q, k, v), {"tree_attention": end, "prefix_attention": lengths, "partial_attention": lengths}
+    # Each query sees itself, and the last keys of a row are seen by none.
+    start, ends = (
+        np.tile(np.r_[0:128, [0] * 128], (2, 1)),
+        np.hstack([end[:, :128], 77 * (np.arange(128) < [[128], [9]])]),
+    )
+    structures = {"tree_attention": [end], "prefix_attention": [lengths], "partial_attention": [lengths]}
+    return (q[:, :128] if name == "masked_attention" else q, k, v), structures.get(name, [start, ends])
 
 
 def assert_routes_agree(name, dtype, tolerance):
-    qkv, structures = route_cases(dtype)
+    qkv, structure = route_cases(name, dtype)
 
     def run(route):
-        attend = lambda *qkv: getattr(route, name)(*qkv, structures[name])  # noqa: E731
+        attend = lambda *qkv: getattr(route, name)(*qkv, *structure)  # noqa: E731
         if name == "partial_attention":
             return jax.jit(attend)(*qkv)
         out, pull_back = jax.vjp(jax.jit(attend), *qkv)
@@ -77,27 +83,27 @@ def assert_routes_agree(name, dtype, tolerance):
         assert np.linalg.norm(fused - expected) <= tolerance * np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize("name", ["tree_attention", "prefix_attention"])
+@pytest.mark.parametrize("name", ["tree_attention", "masked_attention", "prefix_attention"])
 def test_the_masks_handed_to_cudnn_mean_the_same_under_xla(name, monkeypatch):
     real = jax.nn.dot_product_attention
     monkeypatch.setattr(jax.nn, "dot_product_attention", lambda *a, **kw: real(*a, **kw | {"implementation": "xla"}))
     assert_routes_agree(name, jnp.float32, 1e-5)
 
 
-@pytest.mark.parametrize("name", ["tree_attention", "prefix_attention", "partial_attention"])
+@pytest.mark.parametrize("name", ["tree_attention", "masked_attention", "prefix_attention", "partial_attention"])
 def test_jax_accepts_each_cudnn_call_and_gives_the_plain_shapes_and_dtypes(name, monkeypatch):
     from jax._src.cudnn import fused_attention_stablehlo as fused
 
     monkeypatch.setattr(fused, "check_cudnn_version", lambda: 91300)
     monkeypatch.setattr(fused, "check_compute_capability", lambda _: False)  # An A100's limits.
     monkeypatch.setattr(fused, "is_cuda_compute_capability_equal", lambda _: False)
-    qkv, structures = route_cases(jnp.bfloat16)
-    ours, expected = (jax.eval_shape(getattr(r, name), *qkv, structures[name]) for r in (cudnn, plain))
+    qkv, structure = route_cases(name, jnp.bfloat16)
+    ours, expected = (jax.eval_shape(getattr(r, name), *qkv, *structure) for r in (cudnn, plain))
     assert ours == expected
 
 
 @pytest.mark.skipif(jax.default_backend() != "gpu", reason="cuDNN needs a GPU")
-@pytest.mark.parametrize("name", ["tree_attention", "prefix_attention", "partial_attention"])
+@pytest.mark.parametrize("name", ["tree_attention", "masked_attention", "prefix_attention", "partial_attention"])
 def test_cudnn_matches_plain(name):
-    assert cudnn.supports(route_cases(jnp.bfloat16)[0][0])
+    assert cudnn.supports(route_cases(name, jnp.bfloat16)[0][0])
     assert_routes_agree(name, jnp.bfloat16, 2e-2)

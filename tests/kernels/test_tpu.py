@@ -7,7 +7,7 @@ import pytest
 from jax.experimental.pallas import tpu as pltpu
 
 from tests.kernels.test_attention import group_ends, normal
-from var_jax.kernels import plain, tpu
+from var_jax.kernels import blocks, plain, tpu
 
 
 @pytest.fixture(autouse=True)
@@ -35,6 +35,18 @@ def test_splash_attention_on_trees_in_values_and_gradients(dtype):
         return out, *pull_back(q)
 
     assert_close(jax.jit(run, static_argnums=0)(tpu), jax.jit(run, static_argnums=0)(plain), dtype)
+
+
+def test_splash_attention_on_blocks_and_their_ancestors():
+    end = group_ends(30, 60, 4)
+    ancestors, (q, k, v) = blocks.ancestors(end[0], 96)[None], (normal((1, 270, 1, 128)) for _ in range(3))
+
+    def run(attend):
+        out, pull_back = jax.vjp(attend, q, k, v)
+        return out, *pull_back(q)
+
+    ours = jax.jit(lambda: run(lambda *qkv: blocks.tree_attention(tpu.masked_attention, *qkv, end, ancestors)))()
+    assert_close(ours, run(lambda *qkv: plain.tree_attention(*qkv, end)), jnp.float32)
 
 
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])

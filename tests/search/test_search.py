@@ -25,7 +25,7 @@ IMAGES = [(noise(90, 60),), (), (noise(56, 84, 1), noise(84, 56, 2)), (noise(112
 def requests():
     processor = Processor.of(tagged_policy())
     return [
-        Request(processor.prompt(Query("What is it?" * (1 + i % 2), images)), (i,)) for i, images in enumerate(IMAGES)
+        Request(processor.prompt(Query("What is it?" * (1 + i % 2), images)), (2, i)) for i, images in enumerate(IMAGES)
     ]
 
 
@@ -85,6 +85,13 @@ def test_the_coherence_probe_equals_a_fresh_pass(requests, groups):
 def test_trees_do_not_depend_on_slice_length_or_batch_size(requests, groups, change):
     searcher = Searcher(tagged_policy(), dataclasses.replace(SETTINGS, **change))
     assert shapes(searcher.search(requests, samples=5)) == shapes(groups)
+
+
+def test_a_longer_prompt_that_arrives_late_disturbs_no_search_under_way(requests, groups):
+    long = Request(Processor.of(tagged_policy()).prompt(Query("What is it?", (noise(300, 300),))))
+    batches = [requests[:2], [long], [], requests[2:]]
+    replies = dict(Searcher(tagged_policy(), SETTINGS).stream(batches, len(requests) + 1, samples=5))
+    assert shapes([[replies[prompt, sample] for sample in range(5)] for prompt in (0, 1, 3, 4, 5)]) == shapes(groups)
 
 
 def test_trees_do_not_depend_on_the_mesh(requests, groups):

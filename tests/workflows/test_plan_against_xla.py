@@ -12,6 +12,7 @@ from var_jax.experiments.config_flag import resolve
 from tests.helpers import overrides, tagged_policy
 from tests.programs import update_programs
 from var_jax.kernels import cudnn
+from var_jax.qwen.model import in_tower
 from var_jax.workflows.plan import architecture, plan
 
 pytest.importorskip("jax_cuda13_plugin", reason="needs jax[cuda13]")
@@ -33,8 +34,10 @@ CASES = {
     "var_7b_lora": {},
     "var_3b": {},
     "var_7b with a tensor axis": {"mesh.fsdp": 4, "mesh.tensor": 2},
-    "var_7b_lora with a trained tower": {"grpo.train_vision": True, "grpo.remat_keeps": "nothing"},
-    "var_7b_lora with no remat": {"grpo.remat": False},
+    "var_7b_lora with a trained tower": {"grpo.train_vision": True, "grpo.remat": True},
+    "var_7b_lora keeping matmuls": {"grpo.remat": True, "grpo.remat_keeps": "matmuls"},
+    "var_7b_lora with long rows": {"grpo.remat": True, "grpo.row_tokens": 34_816, "grpo.group_size": 16}
+    | {"search.max_tokens": 2048},
 }
 
 
@@ -54,11 +57,16 @@ def test_the_updates_memory_is_within_15_percent(case, monkeypatch):
     cards = topologies.get_topology_desc("", "cuda", target_config=H100, topology=f"1x1x{math.prod(shape)}").devices
     mesh = jax.sharding.Mesh(np.reshape(cards, shape), ("data", "fsdp", "tensor"))
 
-    accumulate, arguments = update_programs(architecture(settings.model), mesh, settings.grpo)["accumulate"]
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+        reply = settings.search.max_tokens if "long" in case else 384
+        accumulate, arguments = update_programs(architecture(settings.model), mesh, settings.grpo, reply)["accumulate"]
         untuned = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}  # Tuning would need a GPU.
         sizes = accumulate.lower(*arguments).compile(untuned).memory_analysis()
     state = stage.held["master weights"] + stage.held["optimiser state"]
+    if not settings.grpo.train_vision:  # Then the tower is held, but is no argument.
+        state += sum(
+            2 * math.prod(x.sharding.shard_shape(x.shape)) for n, x in arguments[2].frozen.items() if in_tower(n)
+        )
     compiled = state + sizes.argument_size_in_bytes + sizes.temp_size_in_bytes
     expected = sum(stage.held.values()) + sum(stage.phases["update"].values())
     print(f"{case}: planned {expected / 1e9:.1f} GB, compiled {compiled / 1e9:.1f} GB")

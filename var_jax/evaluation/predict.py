@@ -32,6 +32,8 @@ def predict(
         return Request(searcher.processor.prompt(query), (seed, index))
 
     examples, size = grain.MapDataset.source(queries).map_with_index(request), rows * jax.process_count()
-    requests = batches(examples, list, batch_size=size, steps=range(math.ceil(len(queries) / size)))
+    requests: Iterator[list[Request]] = batches(
+        examples, list, batch_size=size, steps=range(math.ceil(len(queries) / size))
+    )
     for job, reply in searcher.stream(requests, len(own)):
         yield own[job.prompt], reply

@@ -20,6 +20,8 @@ from var_jax.sharding import device_kind
 
 Ancestors = Int[Array, "batch blocks reach"]  # In order, then padded with an index past every block.
 _NOBODY = np.iinfo(np.int32).max
+# Until a row is so many paths long, a dense mask wastes less than gathering costs. cuDNN skips half of it anyway.
+PATHS, CPU_PATHS = 3, 2
 
 
 def block_size(reach: int) -> int:
@@ -28,8 +30,7 @@ def block_size(reach: int) -> int:
 
 
 def is_worthwhile(tokens: int, reach: int) -> bool:
-    """A dense mask under a causal kernel wastes less than gathering costs, until a row is several paths long."""
-    return tokens >= (2 if device_kind() == "cpu" else 3) * max(reach, 256)
+    return tokens >= (CPU_PATHS if device_kind() == "cpu" else PATHS) * max(reach, 256)
 
 
 def ancestors(end: Int[np.ndarray, " tokens"], reach: int) -> Int[np.ndarray, "blocks reach"]:

@@ -105,7 +105,8 @@ def grpo_steps(
         return Item(index % settings.batch_size, record, trainer.processor.prompt(record.query))
 
     examples, watch = epochs(records, seed).map_with_index(item), monitoring.StuckRewards()
-    for items in batches(examples, list, batch_size=settings.batch_size, steps=trainer.remaining):
+    steps: Iterator[list[Item]] = batches(examples, list, batch_size=settings.batch_size, steps=trainer.remaining)
+    for items in steps:
         started, verbose = time.perf_counter(), trainer.step % settings.sample_every == 0
         searcher = Searcher(trainer.policy, rollout_search(settings, search, len(items)))
         rolled = rollouts(searcher, items, settings, (seed, trainer.step), verbose=verbose)

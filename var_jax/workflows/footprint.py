@@ -7,11 +7,13 @@ factors are fitted to what XLA allots when it compiles for an H100.
 import dataclasses
 import functools
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 
+from var_jax.kernels import blocks
 from var_jax.kernels.logprobs import CHUNK_LOGITS
 from var_jax.qwen.config import QwenConfig
 from var_jax.qwen.model import shapes, shardings
@@ -27,6 +29,7 @@ from var_jax.trajectory.packing import SHORTEST_ROW, bucket, row_room
 from var_jax.workflows.settings import RunSettings
 
 QUESTION_TOKENS = 128  # Beside one image of `max_pixels`, unless a prompt's length is given.
+_JOINED = re.compile(r"self_attn\.[qkv]_proj")
 
 Parts = dict[str, int]  # Bytes on one device.
 
@@ -75,7 +78,7 @@ def _shard_sizes(config: QwenConfig, mesh: MeshShape) -> dict[str, int]:
     return {name: math.prod(placements[name].shard_shape(shape)) for name, shape in shapes(config).items()}
 
 
-def _elements(config: QwenConfig, mesh: MeshShape, counts: Callable[[str], bool] = bool) -> int:
+def _elements(config: QwenConfig, mesh: MeshShape, counts: Callable[[str], object] = bool) -> int:
     """Of the weights whose names count, on one device."""
     return sum(size for name, size in _shard_sizes(config, mesh).items() if counts(name))
 
@@ -165,6 +168,8 @@ def _update(stage: TrainSettings, config: QwenConfig, on: Setting, trained: int,
     if stage.train_vision:
         patches = vision.spatial_merge_size**2  # A row of short replies is nearly all image.
         per_token += patches * vision.depth * (wide * vision.intermediate_size / tensor + narrow * vision.hidden_size)
+    reach = bucket(on.prompt_tokens + reply_tokens)
+    mask = reach + blocks.block_size(reach) if row >= blocks.PATHS * reach else row
     logits = min(CHUNK_LOGITS, row * config.vocab_size) / tensor
     table, mlp = config.vocab_size * config.hidden_size, 3 * config.hidden_size * config.intermediate_size
     return {
@@ -172,7 +177,7 @@ def _update(stage: TrainSettings, config: QwenConfig, on: Setting, trained: int,
         "rounded weights": on.itemsize * trained,
         "the vocabulary's gradient": 0 if stage.lora.rank else 4 * table // tensor,
         "gathered weights": on.itemsize * 4 * (table + mlp) // tensor * (on.mesh.fsdp > 1),
-        "activations": int(stage.rows_per_device * row * on.itemsize * (per_token + row)),
+        "activations": int(stage.rows_per_device * row * on.itemsize * (per_token + mask)),
         "logits": int(stage.rows_per_device * 12 * logits),
     }
 
@@ -191,5 +196,6 @@ def _search(search: SearchSettings, prompts: int, samples: int, config: QwenConf
         "key-value cache": cache(search, samples, stored),
         "the verifier's cache": cache(verifier_search(search), 1, bucket(QUESTION_TOKENS + search.max_tokens, steps=1)),
         "activations": int(prefilled * on.itemsize * (per_token + _layer(config, tensor, 3, 8))),
+        "joined projections": on.itemsize * _elements(config, on.decoding, _JOINED.search) * (tensor == 1),
         "logits": 12 * math.ceil(search.rows / replicas) * config.vocab_size // tensor,
     }

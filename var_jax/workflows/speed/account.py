@@ -46,5 +46,5 @@ def of_workload(name: str, figures: Mapping[str, Any]) -> str:
 
 
 def of_run(figures: Mapping[str, Any]) -> str:
-    hardware = "{device} in {dtype}; {host}".format(**figures["hardware"])
+    hardware = "On {device}; {host}".format(**figures["hardware"])
     return "\n".join([hardware, *(f"{name}: {value:.2f}" for name, value in figures.items() if type(value) is float)])

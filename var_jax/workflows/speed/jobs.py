@@ -15,7 +15,7 @@ from var_jax import meter
 from var_jax.data.prompts import Processor
 from var_jax.data.record import each
 from var_jax.evaluation.predict import predict
-from var_jax.qwen.lora import LoraSettings, with_adapters
+from var_jax.qwen.lora import LoraSettings
 from var_jax.qwen.policy import Policy
 from var_jax.search.settings import SearchSettings
 from var_jax.storage import Path
@@ -71,7 +71,7 @@ def _timed(workload: Workload, launched: float, profile: str) -> Figures:
     """The first step, from the process's launch, and then the median of the others, phase by phase."""
     settings = _settings(workload)
     with meter.reading() as setting_up:
-        policy = with_adapters(subjects.random_policy(workload), settings.grpo.lora, seed=0)
+        policy = subjects.random_policy(workload)
     config, dtype = policy.config, policy.dtype
     steps = STEPS[workload.job](policy, RandomRecords(workload, policy.tokenizer), settings)
     del policy  # As in a run, where only the trainer holds weights.

@@ -48,8 +48,11 @@ def check(workload: Workload) -> dict[str, Any]:
     """At the model's own widths, with lengths that no tile divides."""
     config, vision = MODELS[workload.model], MODELS[workload.model].vision
     heads = [(count, config.head_dim) for count in (config.num_attention_heads, *[config.num_key_value_heads] * 2)]
-    end = lay_out([_group(301, 97, 8), Span([0] * 50, children=[_group(33, 70, 3)] * 2)], 1664).end[None]
-    qkv, ancestors = _normal(workload, *((*end.shape, *each) for each in heads)), blocks.ancestors(end[0], 512)[None]
+    end: Any = lay_out([_group(301, 97, 8), Span([0] * 50, children=[_group(33, 70, 3)] * 2)], 1664).end[None]
+    qkv, ancestors = (
+        _normal(workload, *((*end.shape, *each) for each in heads)),
+        jnp.asarray(blocks.ancestors(end[0], 512)[None]),
+    )
     route, dense = attention.route(qkv[0]), functools.partial(plain.tree_attention, end=end)
     patches = _normal(workload, *[(4, 256, vision.num_heads, vision.hidden_size // vision.num_heads)] * 3)
     lengths = np.array([256, 4, 37, 129], np.int32)
@@ -74,7 +77,7 @@ def _logprobs_error(workload: Workload) -> float:
     words, width = MODELS[workload.model].vocab_size, MODELS[workload.model].hidden_size
     rng, shape = np.random.default_rng(0), (1, 2 * logprobs.chunk_tokens(words) + 7)
     fixed = rng.integers(KINDS, size=words), np.full(shape, ANY), rng.integers(words, size=shape), 1.0
-    wanted = rng.random(shape) < 0.7
+    wanted = jnp.asarray(rng.random(shape) < 0.7)
 
     def score(scorer: Callable[..., Any], hidden: jax.Array, rows: jax.Array) -> jax.Array:
         head = logprobs.Head(logprobs.logits_of, rows=rows * width**-0.5)
@@ -98,9 +101,13 @@ def growth(workload: Workload) -> dict[str, Any]:
     def measure(replies: int) -> dict[str, float]:
         end = lay_out([group := _group(prompt, workload.reply_tokens, replies)]).end
         qkv = _normal(workload, *((1, len(end), count, config.head_dim) for count in heads))
-        found = {"replies": replies, "tokens": len(end), "pairs": int((end - np.arange(len(end))).sum())}
+        found: dict[str, float] = {
+            "replies": replies,
+            "tokens": len(end),
+            "pairs": int((end - np.arange(len(end))).sum()),
+        }
         for name, ancestors in {"blocks": blocks.ancestors(end, bucket(group.depth))[None], "dense": None}.items():
-            program = attend.lower(qkv, end[None], ancestors).compile()
+            program: Any = attend.lower(qkv, end[None], ancestors).compile()
             found[f"{name}_s"] = median_seconds(program, qkv, end[None], ancestors, repeats=1)
             found[f"{name}_bytes"] = program.memory_analysis().temp_size_in_bytes
         return found

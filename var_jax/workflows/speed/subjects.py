@@ -18,6 +18,7 @@ from PIL import Image
 from var_jax import meter
 from var_jax.data.record import Query, Record
 from var_jax.data.scenes.model import CHAT_TEMPLATE, make_tokenizer
+from var_jax.qwen.lora import LoraSettings, with_adapters
 from var_jax.qwen.model import EMBEDDING, HEAD, Weights, initial_distribution, shapes, shardings
 from var_jax.qwen.policy import Limits, Policy, compute_dtype
 from var_jax.qwen.tokenizer import Tokenizer
@@ -80,7 +81,8 @@ def random_policy(workload: Workload) -> Policy:
     with meter.phase("weights"):
         weights = jax.block_until_ready(jax.device_put(_weights(workload, tokenizer), shardings(config, mesh)))
     limits = Limits(max_pixels=max(Limits.max_pixels, largest))
-    return Policy(config, weights, tokenizer, limits, mesh, compute_dtype(workload.dtype))
+    policy = Policy(config, weights, tokenizer, limits, mesh, compute_dtype(workload.dtype))
+    return with_adapters(policy, LoraSettings(workload.lora_rank), seed=0)
 
 
 @functools.cache
@@ -111,7 +113,7 @@ class RandomRecords:
             "<think><done></think><answer>yes</answer>"
         )
         image = _photograph(*sizes[index % len(sizes)], index % 16)
-        return Record(Query(question, (image,)), "yes", (Box(10, 10, 99, 99),), trace)
+        return Record(Query(question, (image,)), "yes", (Box(2, 2, 20, 20),), trace)
 
 
 def arbitrary(record: Record, images: Sequence[Image.Image], reply: Reply) -> float:

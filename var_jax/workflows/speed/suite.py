@@ -68,9 +68,8 @@ def _in_a_process(
                 child.kill()
 
 
-def _peer(command: str, workload: Workload, dtype: str, *, seconds: float) -> Figures:
-    name = dtype if workload.dtype == "auto" else workload.dtype
-    described = dataclasses.asdict(workload) | {"config": to_json(MODELS[workload.model], {}), "dtype": name}
+def _peer(command: str, workload: Workload, *, seconds: float) -> Figures:
+    described = dataclasses.asdict(workload) | {"config": to_json(MODELS[workload.model], {})}
     ran = subprocess.run(
         [*shlex.split(command), json.dumps(described)], capture_output=True, text=True, timeout=seconds
     )
@@ -129,11 +128,12 @@ def run(request: Request, out: str) -> Iterator[tuple[str, Figures]]:
     with tempfile.TemporaryDirectory() as cache:
         hardware, found = _in_a_process(cache, _hardware), {}
         size = request.size or ("small" if hardware["platform"] == "cpu" else "real")
-        for name, workload in _chosen(request, SUITES[size]).items():
+        suite = {name: dataclasses.replace(each, dtype=hardware["dtype"]) for name, each in SUITES[size].items()}
+        for name, workload in _chosen(request, suite).items():
             profile = request.profile and str(storage.absolute(request.profile) / name)
             figures = _attempt(deadline, _in_a_process, cache, jobs.run, workload, time.time(), profile)
             if request.peer and workload.has_peer:
-                figures["peer"] = _attempt(deadline, _peer, request.peer, workload, hardware["dtype"])
+                figures["peer"] = _attempt(deadline, _peer, request.peer, workload)
             found[name] = figures | {"workload": dataclasses.asdict(workload)}
             whole = _headlines(hardware, size == "real" and not request.changes, found) | {
                 "hardware": hardware,
