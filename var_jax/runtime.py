@@ -6,6 +6,10 @@ from pathlib import Path
 import jax
 
 GPU_SHARE = 0.92  # JAX's default of 75% is too little for the 3B's training state.
+XLA_FLAGS = (
+    "--xla_gpu_enable_triton_gemm=false",  # cuBLAS decodes faster, and needs less tuning at the start.
+    "--xla_gpu_shard_autotuning=false",  # Or a host that compiles would wait for one that found it in its cache.
+)
 
 
 def cache_compilations() -> None:
@@ -21,6 +25,5 @@ def configure() -> None:
     """Before any device is used."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", str(GPU_SHARE))
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # That PyTorch is absent is no news here.
-    # cuBLAS decodes faster than XLA's Triton products do, and takes no tuning at the start. The last of a flag wins.
-    os.environ["XLA_FLAGS"] = f"--xla_gpu_enable_triton_gemm=false {os.environ.get('XLA_FLAGS', '')}"
+    os.environ["XLA_FLAGS"] = " ".join([*XLA_FLAGS, os.environ.get("XLA_FLAGS", "")])  # The last of a flag wins.
     cache_compilations()
