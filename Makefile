@@ -3,7 +3,7 @@ VENV ?= .venv
 WORKDIR ?= runs/demo
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all lint
+.PHONY: demo test test-all lint speed
 
 demo: $(VENV)/.has-package
 	$(BIN)/var-jax demo --workdir=$(WORKDIR)
@@ -24,6 +24,15 @@ lint: $(VENV)/.has-lint
 	rm -rf build/lint/var_jax && mkdir -p build/lint
 	cp -r var_jax third_party pyproject.toml build/lint && cp -r configs experiments build/lint/var_jax
 	cd build/lint && $(abspath $(BIN))/mypy var_jax third_party && $(abspath $(BIN))/lint-imports
+
+# Beside TRL, which gets an environment of its own. `var-jax speed` alone downloads nothing.
+speed: $(VENV)/.has-package .venv-trl/.has-trl
+	$(BIN)/var-jax speed --minutes=60 --peer=".venv-trl/bin/python third_party/trl_step.py" $(ARGS)
+
+.venv-trl/.has-trl: third_party/trl_requirements.txt
+	$(PYTHON) -m venv .venv-trl
+	.venv-trl/bin/pip install --quiet --requirement $<
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

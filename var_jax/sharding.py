@@ -104,6 +104,12 @@ def constrain(array: jax.Array, axes: Axes) -> jax.Array:
     return array if mesh.empty else jax.lax.with_sharding_constraint(array, spec(mesh, axes, array.shape))
 
 
+def take_locally(array: jax.Array, index: jax.Array) -> jax.Array:
+    """`array[index]` along the batch, for picks that each lie on their own device. The compiler then sees that."""
+    own, picks = (x.reshape(ways_in_force("batch"), -1, *x.shape[1:]) for x in (array, index))
+    return jax.vmap(lambda x, at: x[at % len(x)])(own, picks).reshape(len(index), *array.shape[1:])
+
+
 def device_kind() -> str:
     """Of the mesh in force if there is one, so that a program for any device can be lowered anywhere."""
     return (jax.sharding.get_abstract_mesh().abstract_device or jax.devices()[0]).device_kind

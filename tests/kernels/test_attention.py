@@ -25,13 +25,26 @@ def group_ends(prompt, reply, replies):
     return np.concatenate([np.full(prompt, ends[-1]), ends])[None].astype(np.int32)
 
 
-@pytest.mark.parametrize("reply", [5, plain.QUERY_BLOCK // 2])
+@pytest.mark.parametrize("reply", [5, plain.QUERY_BLOCK // 2, 700])
 def test_tree_attention(reply):
     end = group_ends(7, reply, 3)
     index = np.arange(end.shape[1])
     q, k, v = (normal((1, len(index), heads, 8)) for heads in (4, 2, 2))
     visible = (index <= index[:, None]) & (index[:, None] < end)
     np.testing.assert_allclose(attention.tree_attention(q, k, v, end), dense(q, k, v, visible[None]), atol=1e-5)
+
+
+def test_long_rows_that_are_cut_to_their_lengths_give_the_same_values_and_gradients():
+    lengths, (q, k, v) = np.array([0, 38, 39, 150, 151, 450, 451, 600]), (normal((8, 600, 2, 8)) for _ in range(3))
+    real = np.arange(600) < lengths[:, None]
+
+    def run(attend):
+        out, pull_back = jax.vjp(lambda *qkv: real[..., None, None] * attend(*qkv, lengths), q, k, v)
+        return out, *pull_back(q)
+
+    ours, whole = run(plain.prefix_attention), run(lambda *given: plain.partial_attention(*given)[0])
+    np.testing.assert_allclose(ours, whole, atol=1e-5)
+    np.testing.assert_allclose(ours[0][1:][real[1:]], dense(q[1:], k[1:], v[1:], real[1:, None])[real[1:]], atol=1e-5)
 
 
 def test_a_row_with_no_keys_stays_finite():

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tests.helpers import base_policy, tagged_policy
+from var_jax import meter
 from var_jax.data.prompts import Processor
 from var_jax.data.scenes.suites import scene_record
 from var_jax.errors import UserError
@@ -163,6 +164,10 @@ def test_each_average_by_hand(sampled, average):
 def test_several_updates_from_one_rollout_batch_move_the_ratio_into_the_clip(log):
     settings = dataclasses.replace(ONE_STEP, minibatches=2, passes=2, loss="gspo", clip=0.01)
     trainer = grpo.make_trainer(tagged_policy(), settings, SEARCH)
-    (step,) = grpo.grpo_steps(trainer, RECORDS, settings, SEARCH, seed=0)
+    with meter.reading() as once:
+        train(tagged_policy(), ONE_STEP, SEARCH)
+    with meter.reading() as reading:
+        (step,) = grpo.grpo_steps(trainer, RECORDS, settings, SEARCH, seed=0)
     assert (trainer.step, trainer.state.optimizer[1][0].count) == (1, 4)
-    assert step["clipped"] > 0 == log[0]["clipped"] and step["tokens"] == 2 * log[0]["tokens"]
+    assert step["clipped"] > 0 == log[0]["clipped"]
+    assert reading.counts["trained_tokens"] == 2 * once.counts["trained_tokens"]

@@ -59,7 +59,9 @@ def test_the_decode_loop_gathers_no_weights_cache_or_logits(shape):
     mesh = decoding_mesh(make_mesh(shape))
     program = compiled(mesh, *decode_program(SEVEN, mesh, resolve("var_7b", []).search))
     rows = 1024 // mesh.shape["data"]
-    assert max(moved(program, "all-gather|all-to-all|collective-permute"), default=0) <= 2 * rows
+    assert (
+        max(moved(program, "all-gather|all-to-all|collective-permute"), default=0) <= 64 * rows
+    )  # The sampler's blocks.
     assert max(moved(program, "all-reduce"), default=0) <= rows * SEVEN.hidden_size
 
 

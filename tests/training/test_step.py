@@ -79,7 +79,7 @@ def test_micro_batches_and_empty_rows_leave_the_gradient_as_it_is(trees, in_one_
 
 
 def test_padding_to_another_hosts_extent_leaves_the_gradient_as_it_is(trees, in_one_row, monkeypatch):
-    monkeypatch.setattr(hosts, "gather", lambda own: [own, (Extent(96, 80, 6, 3, 0), 16, 0, 0.0)])
+    monkeypatch.setattr(hosts, "gather", lambda own: [own, (Extent(96, 80, 0, 6, 9, 3), 16, 0, 0.0)])
     assert_same(run(trees, row_tokens=64), in_one_row)
 
 

@@ -68,10 +68,12 @@ def test_a_stage_leaves_nothing_on_the_devices_for_the_next(run, changes, tmp_pa
     def held():
         return sum(array.nbytes for array in jax.live_arrays())
 
-    def reinforce(*_):
-        raise Stopped(held())
+    def until_grpo(name, *arguments, begin=stages.from_a_model):
+        if name == "grpo":
+            raise Stopped(held())
+        return begin(name, *arguments)
 
-    monkeypatch.setitem(stages.FROM_A_MODEL, "grpo", reinforce)
+    monkeypatch.setattr(stages, "from_a_model", until_grpo)
     gc.collect()
     before = held()
     gc.disable()  # It may come too late for the next stage.

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int
 
 from var_jax.kernels import blocks, cudnn, plain
 from var_jax.kernels.plain import Keys, LogSumExp, Queries
-from var_jax.sharding import device_kind, spec, ways_in_force
+from var_jax.sharding import device_kind, spec, take_locally
 
 
 class KeyValues(NamedTuple):
@@ -68,7 +68,7 @@ def tree_attention(
 
 @jax.named_scope("prefix_attention")
 def prefix_attention(q: Queries, k: Keys, v: Keys, lengths: Int[Array, " batch"]) -> Queries:
-    """Every query sees the first `lengths` keys."""
+    """The first `lengths` tokens all see each other. The results of the others mean nothing, but are finite."""
     return _attend(route(q).prefix_attention, q, k, v, lengths)
 
 
@@ -85,19 +85,15 @@ def cached_attention(
 
     Each part is attended alone and weighted by its share of the softmax's denominator.
     """
-    out, lse = (_take(x, seating.seat) for x in _shared(_take(q, seating.occupant), prompts, seating.lengths))
+    out, lse = (
+        take_locally(x, seating.seat) for x in _shared(take_locally(q, seating.occupant), prompts, seating.lengths)
+    )
     parts = [(out, lse), _shared(q, paths, path_lengths)]
     if leaf is not None:
         index = jnp.arange(q.shape[1])[None]
         parts.append(plain.attention(q, *leaf.by_head(q.shape[-1]), index, jnp.full_like(index, q.shape[1])))
     outs, lses = map(jnp.stack, zip(*parts, strict=True))
     return (jax.nn.softmax(lses, axis=0)[..., None] * outs).sum(0).astype(q.dtype)
-
-
-def _take(x: Array, index: Int[Array, " picks"]) -> Array:
-    """`x[index]`, put so that the compiler sees that nothing leaves its device."""
-    own, picks = (einops.rearrange(y, "(d n) ... -> d n ...", d=ways_in_force("batch")) for y in (x, index))
-    return einops.rearrange(jax.vmap(lambda x, at: x[at % len(x)])(own, picks), "d n ... -> (d n) ...")
 
 
 def _shared(q: Queries, stored: KeyValues, lengths: Int[Array, " stored"]) -> tuple[Queries, LogSumExp]:

@@ -1,5 +1,7 @@
 """Attention in plain XLA: the route on a CPU, and the reference for the fused ones."""
 
+import functools
+import itertools
 import math
 
 import einops
@@ -12,7 +14,7 @@ Keys = Float[Array, "batch keys kv_heads head_dim"]
 LogSumExp = Float[Array, "batch queries heads"]
 
 MASKED = -1e30  # Finite, so that a query that sees nothing stays finite too.
-QUERY_BLOCK = 512  # Scores are held for this many queries at a time,
+QUERY_BLOCK = 512  # Scores are held for at most this many queries at a time,
 SCORES = 2**22  # and for only as many rows as make so many.
 
 
@@ -39,9 +41,10 @@ def attention(
 
     if queries <= QUERY_BLOCK:
         return attend(q, jnp.arange(queries))
-    q = jnp.pad(q, ((0, 0), (0, -queries % QUERY_BLOCK), (0, 0), (0, 0)))
-    blocks = einops.rearrange(q, "b (n t) h e -> n b t h e", t=QUERY_BLOCK)
-    indices = jnp.arange(q.shape[1]).reshape(-1, QUERY_BLOCK)
+    count = math.ceil(queries / QUERY_BLOCK)
+    q = jnp.pad(q, ((0, 0), (0, -queries % count), (0, 0), (0, 0)))
+    blocks = einops.rearrange(q, "b (n t) h e -> n b t h e", n=count)
+    indices = jnp.arange(q.shape[1]).reshape(count, -1)
     out, lse = jax.lax.map(jax.checkpoint(lambda block: attend(*block)), (blocks, indices))
     out, lse = (einops.rearrange(x, "n b t ... -> b (n t) ...")[:, :queries] for x in (out, lse))
     return out, lse
@@ -58,11 +61,35 @@ def masked_attention(
 
 
 def tree_attention(q: Queries, k: Keys, v: Keys, end: Int[Array, "batch keys"]) -> Queries:
-    return attention(q, k, v, jnp.arange(k.shape[1])[None], end)[0]
+    """A long row goes in quarters, each without the keys that come after it."""
+    tokens = q.shape[1]
+
+    def part(first: int, stop: int, q: Queries, k: Keys, v: Keys) -> Queries:
+        start = jnp.arange(stop)[None]
+        return attention(q[:, first:stop], k[:, :stop], v[:, :stop], start - first, end[:, :stop] - first)[0]
+
+    if tokens <= QUERY_BLOCK:
+        return part(0, tokens, q, k, v)
+    quarters = itertools.pairwise(tokens * quarter // 4 for quarter in range(5))
+    return jnp.concatenate([jax.checkpoint(functools.partial(part, *each))(q, k, v) for each in quarters], axis=1)
 
 
 def prefix_attention(q: Queries, k: Keys, v: Keys, lengths: Int[Array, " batch"]) -> Queries:
-    return partial_attention(q, k, v, lengths)[0]
+    """Long rows go one at a time, each cut to the shortest of a few lengths that holds it."""
+    tokens = q.shape[1]
+    if tokens <= QUERY_BLOCK:
+        return partial_attention(q, k, v, lengths)[0]
+    cuts = [math.ceil(tokens * share) for share in (1 / 16, 1 / 4, 1 / 2, 3 / 4, 1)]
+
+    def up_to(cut: int, q: Array, k: Array, v: Array, length: Array) -> Array:
+        out, _ = partial_attention(q[None, :cut], k[None, :cut], v[None, :cut], length[None])
+        return jnp.pad(out[0], ((0, tokens - cut), (0, 0), (0, 0)))
+
+    @jax.checkpoint
+    def attend_row(row: tuple[Array, ...]) -> Array:
+        return jax.lax.switch((jnp.array(cuts) < row[-1]).sum(), [functools.partial(up_to, cut) for cut in cuts], *row)
+
+    return jax.lax.map(attend_row, (q, k, v, lengths))
 
 
 def partial_attention(q: Queries, k: Keys, v: Keys, lengths: Int[Array, " batch"]) -> tuple[Queries, LogSumExp]:

@@ -5,7 +5,6 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import einops
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -52,8 +51,7 @@ class QwenVL(nnx.Module):
         """Each token's image feature, which means something where `inputs.cell` does."""
         if not isinstance(inputs.images, Windows):
             return inputs.images
-        images = jax.tree.map(lambda x: einops.rearrange(x, "b i ... -> (b i) ..."), inputs.images)
-        features = einops.rearrange(self.visual(images, remat=remat), "(b i) c d -> b (i c) d", b=len(inputs.tokens))
+        features = self.visual(inputs.images, remat=remat)
         return jax.vmap(lambda row, cells: row[cells])(features, inputs.cell)
 
     def read(

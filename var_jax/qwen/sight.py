@@ -16,7 +16,7 @@ from var_jax.qwen.config import QwenConfig
 from var_jax.qwen.model import Weights, bind, in_tower
 from var_jax.qwen.policy import Policy
 from var_jax.qwen.vision import Windows
-from var_jax.qwen.windows import cut, window_count, window_slots
+from var_jax.qwen.windows import cell_slots, cut, window_count
 from var_jax.sharding import put, ways
 from var_jax.trajectory.packing import Row, bucket
 from var_jax.trajectory.tree import Cells, Features, Span, has_pixels
@@ -49,19 +49,21 @@ def _see(policy: Policy, images: Sequence[Cells]) -> Iterator[tuple[Cells, Featu
     vision, by_size = policy.config.vision, collections.defaultdict(list)
     weights = {name: weight for name, weight in policy.weights.items() if in_tower(name)}
     for image in images:
-        by_size[window_count(image, vision)].append(image)
+        by_size[bucket(window_count(image, vision))].append(image)
         meter.count(cells=(cells := image.shape[0] * image.shape[1]), cell_pairs=cells**2)
 
     def collect(some: Sequence[Cells], found: Array) -> Iterator[tuple[Cells, Features]]:
         for image, cells in zip(some, jax.device_get(found), strict=False):
-            yield image, cells[window_slots(*image.shape[:2], vision.window_cells)].reshape(*image.shape[:2], -1)
+            yield image, cells[cell_slots([image], vision)[0]].reshape(*image.shape[:2], -1)
 
     sent: collections.deque[tuple[Sequence[Cells], Array]] = collections.deque()
     for windows, alike in by_size.items():
         size = max(min(WINDOWS // windows, bucket(len(images), steps=1)), 1) * ways(policy.mesh, "batch")
         for some in (alike[start : start + size] for start in range(0, len(alike), size)):
+            rows = [[image] for image in some] + [[]] * (size - len(some))
+            pixels = put(cut(rows, vision, windows=windows, images=1, largest=windows), policy.mesh, ("batch",))
             with jax.set_mesh(policy.mesh):
-                found = tower(policy.config, weights, put(cut(some, size, windows, vision), policy.mesh, ("batch",)))
+                found = tower(policy.config, weights, pixels)
             sent.append((some, found))
             found.copy_to_host_async()
             if len(sent) > IN_FLIGHT:

@@ -4,7 +4,7 @@ Images arrive cut into windows of equal size, each with its real patches first. 
 small attentions with no patch-by-patch mask, and an image's size changes nothing but the number of windows.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import einops
 import jax
@@ -29,12 +29,30 @@ from var_jax.sharding import constrain
 
 ROTARY_BASE = 10_000.0
 
-Patches = Float[Array, "images windows patches width"]
+Patches = Float[Array, "batch windows patches width"]
+Members = Int[Array, "batch images members"]
 
 
 class Windows(NamedTuple):
-    pixels: UInt8[Array, "*images windows patches pixels"]
-    places: Int[Array, "*images windows patches 2"]  # Each patch's row and column in its image; -1 for padding.
+    """Each row has the windows of its images, one image after another."""
+
+    pixels: UInt8[Array, "batch windows patches pixels"]
+    places: Int[Array, "batch windows patches 2"]  # Each patch's row and column in its image; -1 for padding.
+    members: Members | None  # Each image's patches, padded with a number past the row's. For full attention only.
+
+
+def _within_windows(q: Array, k: Array, v: Array, real: Bool[Array, "batch windows patches"]) -> Array:
+    q, k, v, real = (einops.rearrange(x, "b w p ... -> (b w) p ...") for x in (q, k, v, real))
+    return prefix_attention(q, k, v, real.sum(1))
+
+
+def _within_images(q: Array, k: Array, v: Array, members: Members) -> Array:
+    q, k, v = (einops.rearrange(x, "b w p h e -> b (w p) h e") for x in (q, k, v))
+    gather = jax.vmap(lambda row, picks: row.at[picks].get(mode="fill", fill_value=0))
+    lengths, nothing = (members < q.shape[1]).sum(-1).ravel(), jnp.zeros_like(q)
+    q, k, v = (einops.rearrange(gather(x, members), "b i m h e -> (b i) m h e") for x in (q, k, v))
+    scatter = jax.vmap(lambda row, picks, values: row.at[picks].add(values, mode="drop"))
+    return scatter(nothing, members, prefix_attention(q, k, v, lengths).reshape(*members.shape, *q.shape[2:]))
 
 
 class PatchEmbed(nnx.Module):
@@ -43,7 +61,7 @@ class PatchEmbed(nnx.Module):
         self.proj = nnx.Dict(weight=parameter(shape, ("embed",)))
         self.config = config
 
-    def __call__(self, pixels: UInt8[Array, "images windows patches pixels"]) -> Patches:
+    def __call__(self, pixels: UInt8[Array, "batch windows patches pixels"]) -> Patches:
         weight = self.proj.weight[...]
         mean, std = (
             jnp.broadcast_to(jnp.tile(jnp.array(statistic), self.config.patch_size**2), pixels.shape)
@@ -60,14 +78,11 @@ class VisionAttention(nnx.Module):
         self.proj = Linear(config.hidden_size, config.hidden_size, (None, "embed"), bias=True)
         self.heads, self.windowed = config.num_heads, windowed
 
-    def __call__(self, x: Patches, by: Rotation, real: Bool[Array, "images windows patches"]) -> Patches:
-        q, k, v = einops.rearrange(self.qkv(x), "i w p (three h e) -> three i w p h e", three=3, h=self.heads)
-        grouping = "i w p ... -> (i w) p ..." if self.windowed else "i w p ... -> i (w p) ..."
-        q, k, v, real = (einops.rearrange(y, grouping) for y in (rotate(q, by), rotate(k, by), v, real))
-        if not self.windowed and x.shape[1] > 1:
-            real_first = jnp.argsort(~real, axis=1)[..., None, None]
-            k, v = (jnp.take_along_axis(y, real_first, axis=1) for y in (k, v))
-        return self.proj(prefix_attention(q, k, v, real.sum(1)).reshape(x.shape))
+    def __call__(self, x: Patches, by: Rotation, real: Bool[Array, "batch windows patches"], members: Any) -> Patches:
+        q, k, v = einops.rearrange(self.qkv(x), "b w p (three h e) -> three b w p h e", three=3, h=self.heads)
+        q, k = rotate(q, by), rotate(k, by)
+        attended = _within_windows(q, k, v, real) if self.windowed else _within_images(q, k, v, members)
+        return self.proj(attended.reshape(x.shape))
 
 
 class VisionBlock(nnx.Module):
@@ -77,8 +92,8 @@ class VisionBlock(nnx.Module):
         self.norm2 = RMSNorm(config.hidden_size)
         self.mlp = GatedMLP(config.hidden_size, config.intermediate_size, bias=True)
 
-    def __call__(self, x: Patches, by: Rotation, real: Bool[Array, "images windows patches"]) -> Patches:
-        x = constrain(x + self.attn(self.norm1(x), by, real), ("batch",))
+    def __call__(self, x: Patches, by: Rotation, real: Bool[Array, "batch windows patches"], members: Any) -> Patches:
+        x = constrain(x + self.attn(self.norm1(x), by, real, members), ("batch",))
         return x + self.mlp(self.norm2(x))
 
 
@@ -91,7 +106,7 @@ class Merger(nnx.Module):
         first = Linear(self.width, self.width, ("embed", "mlp"), bias=True)
         self.mlp = nnx.Dict({"0": first, "2": Linear(self.width, outputs, ("mlp", "embed"), bias=True)})
 
-    def __call__(self, x: Patches) -> Float[Array, "images cells outputs"]:
+    def __call__(self, x: Patches) -> Float[Array, "batch cells outputs"]:
         x = self.ln_q(x).reshape(len(x), -1, self.width)
         return self.mlp["2"](jax.nn.gelu(self.mlp["0"](x), approximate=False))
 
@@ -106,7 +121,7 @@ class VisionTower(nnx.Module):
         self.head_dim = config.hidden_size // config.num_heads
 
     @jax.named_scope("vision")
-    def __call__(self, windows: Windows, *, remat: str | None = None) -> Float[Array, "images cells outputs"]:
+    def __call__(self, windows: Windows, *, remat: str | None = None) -> Float[Array, "batch cells outputs"]:
         """One feature for each cell, window by window."""
         quarter = self.head_dim // 4
         frequencies = jnp.tile(rotary_frequencies(quarter, ROTARY_BASE), 2)
@@ -114,5 +129,5 @@ class VisionTower(nnx.Module):
         traced_once = jax.jit(rematerialised(VisionBlock.__call__, remat))
         x = self.patch_embed(windows.pixels)
         for block in self.blocks:
-            x = traced_once(block, x, by, windows.places[..., 0] >= 0)
+            x = traced_once(block, x, by, windows.places[..., 0] >= 0, windows.members)
         return self.merger(x)

@@ -20,7 +20,7 @@ from var_jax.qwen.decoder import Attend, Hidden
 from var_jax.qwen.model import Inputs, QwenVL, Weights, bind
 from var_jax.search.kernel import Rules, decode_slice, decoding
 from var_jax.search.rows import Rows
-from var_jax.sharding import sharding
+from var_jax.sharding import sharding, take_locally
 
 Layers = list[KeyValues]
 
@@ -32,16 +32,22 @@ class Context(NamedTuple):
     position: Int[Array, " rows"]  # Of its last token.
 
 
+class Leaves(NamedTuple):
+    """Tokens that hang under the paths of a few rows."""
+
+    tokens: Int[Array, "leaves tokens"]
+    row: Int[Array, " leaves"]
+    of_row: Int[Array, " rows"]  # Any leaf, for a row that has none.
+    lengths: Int[Array, " rows"]  # Of the path above the leaf.
+
+
 @functools.partial(jax.jit, static_argnums=range(5))
-def allocate(config: QwenConfig, mesh: Mesh, dtype: jnp.dtype, count: int, tokens: int, held: Layers | None) -> Layers:
-    """Room for `count` sequences of so many tokens, which start with what is `held`."""
+def allocate(config: QwenConfig, mesh: Mesh, dtype: jnp.dtype, count: int, tokens: int, held: KeyValues | None) -> Any:
+    """One layer's room for `count` sequences of so many tokens, which start with what is `held`."""
     placement = sharding(mesh, ("batch", None, "heads"), (count, tokens, config.num_key_value_heads))
     nothing = jnp.zeros((count, 0, config.num_key_value_heads * config.head_dim), dtype)
-
-    def grown(x: Array) -> Array:
-        return jax.lax.with_sharding_constraint(jnp.pad(x, ((0, 0), (0, tokens - x.shape[1]), (0, 0))), placement)
-
-    return jax.tree.map(grown, held or [KeyValues(nothing, nothing)] * config.num_hidden_layers)
+    grown = (jnp.pad(x, ((0, 0), (0, tokens - x.shape[1]), (0, 0))) for x in held or (nothing, nothing))
+    return jax.lax.with_sharding_constraint(KeyValues(*grown), placement)
 
 
 @functools.partial(jax.jit, static_argnames="config", donate_argnames="prompts")
@@ -108,15 +114,17 @@ def probe(
     prompts: Layers,
     context: Context,
     paths: Layers,
-    tokens: Int[Array, "rows tokens"],
-    lengths: Int[Array, " rows"],
+    leaves: Leaves,
     choices: Int[Array, " choices"],
-) -> Float[Array, "rows choices"]:
-    """The probabilities among `choices` after a leaf of `tokens` under each path. The cache is only read."""
+) -> Float[Array, "leaves choices"]:
+    """The probabilities among `choices` after each leaf. The cache is only read."""
     model = bind(config, weights)
 
     def attend(q: Queries, k: Keys, v: Keys, memory: tuple[KeyValues, KeyValues]) -> tuple[Queries, None]:
-        return cached_attention(q, memory[0], context.seating, memory[1], lengths, leaf=KeyValues.of(k, v)), None
+        q, k, v = (take_locally(x, leaves.of_row) for x in (q, k, v))
+        attended = cached_attention(q, memory[0], context.seating, memory[1], leaves.lengths, KeyValues.of(k, v))
+        return take_locally(attended, leaves.row), None
 
-    hidden, _ = _continue(model, prompts, paths, tokens, context.position + lengths, attend)
+    first = take_locally(context.position + leaves.lengths, leaves.row)
+    hidden, _ = _continue(model, prompts, paths, leaves.tokens, first, attend)
     return jax.nn.softmax(logits_of(hidden[:, -1], model.output_vocabulary(choices)))

@@ -1,5 +1,7 @@
 """The device's side of one batch of searches: a cache, and the calls that fill, extend and probe it."""
 
+import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -21,6 +23,7 @@ from var_jax.trajectory.tree import Span, chain
 
 # For each device at a time. An accelerator needs so many to be busy; a CPU is busy with any.
 PREFILL_TOKENS, CPU_PREFILL_TOKENS = 2048, 512
+ROWS_PER_LEAF = 4  # A probe has room for so few of the rows, since most have no node to judge.
 
 
 class Engine:
@@ -28,13 +31,17 @@ class Engine:
         """`policy` is laid out for decoding."""
         self._policy, self._room, self._kinds = policy, room, policy.kinds
         self._weights = {name: weight for name, weight in policy.weights.items() if not in_tower(name)}
-        self._paths = self._empty(room.rows, path_tokens)
-        self._prompts: cache.Layers = []
-        self._prompt_tokens = 0
+        self._paths: list[Any] = [None] * policy.config.num_hidden_layers
+        self._prompts, self._prompt_tokens = list(self._paths), 0
+        self._grow(self._paths, room.rows, path_tokens)
         self._lengths, self._positions = np.zeros((2, room.slots), np.int32)  # Up to, and of, each one's last token.
 
-    def _empty(self, count: int, tokens: int, held: cache.Layers | None = None) -> cache.Layers:
-        return cache.allocate(self._policy.config, self._policy.mesh, self._policy.dtype, count, tokens, held)
+    def _grow(self, layers: list[Any], count: int, tokens: int) -> None:
+        """In place, so that no more than one layer is held twice."""
+        for index, held in enumerate(layers):
+            layers[index] = cache.allocate(
+                self._policy.config, self._policy.mesh, self._policy.dtype, count, tokens, held
+            )
 
     def _call(self, program: Callable[..., Any], *arguments: Any) -> Any:
         with jax.set_mesh(self._policy.mesh):
@@ -46,10 +53,8 @@ class Engine:
     def reserve(self, prompt_tokens: int) -> None:
         """Makes room for prompts of this length, and keeps those that are stored."""
         if prompt_tokens > self._prompt_tokens:
-            self._prompts, self._prompt_tokens = (
-                self._empty(self._room.slots, prompt_tokens, self._prompts),
-                prompt_tokens,
-            )
+            self._grow(self._prompts, self._room.slots, prompt_tokens)
+            self._prompt_tokens = prompt_tokens
 
     @meter.phase("prefill")
     def store(self, prompts: Mapping[int, Prompt]) -> None:
@@ -59,7 +64,7 @@ class Engine:
         rows = fill(list(map(Group.of, slot_of)), length)
         budget = CPU_PREFILL_TOKENS if device_kind() == "cpu" else PREFILL_TOKENS
         size = min(max(budget // length, 1) * ways(policy.mesh, "batch"), self._room.slots)
-        extent = Extent(length, length, 0, 0, policy.config.hidden_size * any(p.frames for p in prompts.values()))
+        extent = Extent(length, length, policy.config.hidden_size * any(p.frames for p in prompts.values()))
         for start in range(0, len(rows), size):
             some: list[list[Span]] = (rows[start:] + [[]] * size)[:size]
             inputs, trees = collate(some, extent, policy.config.vision, policy.dtype)
@@ -97,15 +102,18 @@ class Engine:
         """For each `(row, depth)`, the probability of yes rather than no after the probe under that node."""
         encode = self._policy.tokenizer.encode
         question, choices = encode(PROBE), np.array([encode(PROBE_YES)[0], encode(PROBE_NO)[0]])
-        found: dict[tuple[int, int], float] = {}
+        (count, _, _, replicas), found = self._room, dict[tuple[int, int], float]()
+        each = math.ceil(count / replicas / ROWS_PER_LEAF)
         while waiting := dict(node for node in nodes if node not in found):  # One node of each row at a time.
-            depths = np.zeros_like(rows.depth)
-            depths[list(waiting)] = list(waiting.values())
-            at = np.arange(len(depths)), depths
+            picked, (depths, of_row) = np.zeros(each * replicas, np.int32), np.zeros((2, count), np.int32)
+            by_replica = itertools.groupby(sorted(waiting), key=lambda row: row * replicas // count)
+            leaf_of = {row: at * each + n for at, own in by_replica for n, row in zip(range(each), own, strict=False)}
+            for row, leaf in leaf_of.items():
+                picked[leaf], of_row[row], depths[row] = row, leaf, waiting[row]
             # The node's last token may not be in the cache yet, so it leads the leaf.
-            tokens = np.column_stack([rows.path.token[at], np.tile(np.array(question, np.int32), (len(depths), 1))])
-            leaf = self._put((tokens, rows.path.length[at]))
-            chances = np.asarray(self._call(cache.probe, self._context, self._paths, *leaf, choices))
-            found |= {(row, depth): float(chances[row, 0]) for row, depth in waiting.items()}
-            meter.count(probe_tokens=len(waiting) * tokens.shape[1])
+            tokens = np.array([[rows.path.token[row, depths[row]], *question] for row in picked], np.int32)
+            leaves = cache.Leaves._make([tokens, picked, of_row, rows.path.length[np.arange(count), depths]])
+            chances = np.asarray(self._call(cache.probe, self._context, self._paths, self._put(leaves), choices))
+            found |= {(row, waiting[row]): float(chances[leaf, 0]) for row, leaf in leaf_of.items()}
+            meter.count(probe_tokens=len(leaf_of) * tokens.shape[1])
         return [found[node] for node in nodes]

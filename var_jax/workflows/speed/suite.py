@@ -135,9 +135,7 @@ def run(request: Request, out: str) -> Iterator[tuple[str, Figures]]:
             if request.peer and workload.has_peer:
                 figures["peer"] = _attempt(deadline, _peer, request.peer, workload)
             found[name] = figures | {"workload": dataclasses.asdict(workload)}
-            whole = _headlines(hardware, size == "real" and not request.changes, found) | {
-                "hardware": hardware,
-                "workloads": found,
-            }
+            whole: Figures = _headlines(hardware, size == "real" and not request.changes, found)
+            whole |= {"hardware": hardware, "workloads": found}
             write_json(file, whole)
             yield name, whole

@@ -69,7 +69,9 @@ def _suite(lora: Workload, full: Workload, large: Workload) -> dict[str, Workloa
         "uneven": uneven,
         "long_replies": replace(one_long_row, samples=16, reply_tokens=2048, row_tokens=34_816),
         "huge_image": replace(one_long_row, images=((4000, 3000),)),
-        "trained_tower": replace(lora, train_vision=True, remat=True),
+        "trained_tower": replace(
+            lora, job="sft", prompts=4 * lora.prompts, images=MIXED, train_vision=True, remat=True
+        ),
         "sft": replace(lora, job="sft", prompts=4 * lora.prompts, images=MIXED),
         "evaluate": replace(uneven, job="evaluate", prompts=1000, samples=1, lora_rank=0, repeats=0),
         "records": replace(large, job="records", prompts=2000, images=((640, 480),)),
