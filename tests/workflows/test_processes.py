@@ -105,6 +105,7 @@ def on_two_hosts(name, *flags):
 def assert_same_run(ours, theirs):
     for found, expected in zip(metrics_of(ours), metrics_of(theirs), strict=True):
         assert found.pop("samples", None) == expected.pop("samples", None)
+        del found["padding"], expected["padding"]  # Each host fills its own rows.
         assert found == pytest.approx(expected, abs=1e-4)
     assert_same_weights(ours, theirs, tolerance=2e-4)
 
