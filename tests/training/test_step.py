@@ -93,9 +93,9 @@ def test_features_in_place_of_pixels_leave_the_decoders_gradient_as_it_is(trees,
 def test_a_row_of_many_paths_is_attended_in_blocks_with_the_same_gradient(trees):
     branches = [Span([20 + index] * (3 + 5 * index), LEARNT, [Span([7, 8], LEARNT)] * 2) for index in range(12)]
     forest = [*trees, chain(prompt(noise(56, 56)), branches), *trees]
-    long_row = packed(forest, 1000)
+    long_row = packed(forest, 1100)
     assert Batch.of(
-        long_row.rows, Extent.of(long_row.rows, 1000, TINY.vision), TINY.vision, FLOAT32
+        long_row.rows, Extent.of(long_row.rows, 1100, TINY.vision), TINY.vision, FLOAT32
     ).inputs.ancestors.size
     assert_same(gradient_of(tagged_policy(), long_row), run(forest, row_tokens=504))
 

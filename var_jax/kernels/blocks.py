@@ -16,12 +16,10 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from var_jax.kernels.plain import Keys, Queries
-from var_jax.sharding import device_kind
 
 Ancestors = Int[Array, "batch blocks reach"]  # In order, then padded with an index past every block.
 _NOBODY = np.iinfo(np.int32).max
-# Until a row is so many paths long, a dense mask wastes less than gathering costs. cuDNN skips half of it anyway.
-PATHS, CPU_PATHS = 3, 2
+PATHS = 4  # Until a row is so many paths long, a dense causal mask wastes less than gathering costs.
 
 
 def block_size(reach: int) -> int:
@@ -30,7 +28,7 @@ def block_size(reach: int) -> int:
 
 
 def is_worthwhile(tokens: int, reach: int) -> bool:
-    return tokens >= (CPU_PATHS if device_kind() == "cpu" else PATHS) * max(reach, 256)
+    return tokens >= PATHS * max(reach, 256)
 
 
 def ancestors(end: Int[np.ndarray, " tokens"], reach: int) -> Int[np.ndarray, "blocks reach"]:

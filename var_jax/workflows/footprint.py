@@ -169,7 +169,7 @@ def _update(stage: TrainSettings, config: QwenConfig, on: Setting, trained: int,
         patches = vision.spatial_merge_size**2  # A row of short replies is nearly all image.
         per_token += patches * vision.depth * (wide * vision.intermediate_size / tensor + narrow * vision.hidden_size)
     reach = bucket(on.prompt_tokens + reply_tokens)
-    mask = reach + blocks.block_size(reach) if row >= blocks.PATHS * reach else row
+    mask = reach + blocks.block_size(reach) if blocks.is_worthwhile(row, reach) else row
     logits = min(CHUNK_LOGITS, row * config.vocab_size) / tensor
     table, mlp = config.vocab_size * config.hidden_size, 3 * config.hidden_size * config.intermediate_size
     return {
