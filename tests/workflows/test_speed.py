@@ -108,6 +108,7 @@ def test_a_workload_that_fails_or_outlasts_the_limit_is_marked():
         ([], "prompts=2", "JSON object"),
         ([], '{"prompt": 2}', "prompts"),
         ([], '{"prompts": 0}', "at least"),
+        ([], '{"images": [896, 896]}', "list of"),
     ],
 )
 def test_a_mistake_is_named(workloads, changes, message):

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import jax
 
 from var_jax import runtime, storage
-from var_jax.errors import UserError, require, require_key
+from var_jax.errors import UserError, require
 from var_jax.qwen.config import to_json
 from var_jax.qwen.policy import compute_dtype
 from var_jax.workflows.settings import read_settings
@@ -112,7 +112,7 @@ def faulty(figures: Figures) -> list[str]:
 
 def _chosen(request: Request, suite: dict[str, Workload]) -> dict[str, Workload]:
     for name in request.workloads:
-        require_key(name, list(suite), "--workloads")
+        require(name in suite, f"there is no workload '{name}'; there are {', '.join(suite)}")
     try:
         changes = dict(json.loads(request.changes or "{}"))
     except (TypeError, ValueError):

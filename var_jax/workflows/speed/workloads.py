@@ -49,6 +49,8 @@ class Workload:
     def __post_init__(self) -> None:
         sizes = (self.prompts, self.samples, self.text_tokens, self.reply_tokens, self.rows, 1 + self.repeats)
         require(min(sizes) >= 1, "counts of prompts, samples, tokens and rows must be at least 1")
+        pairs = all(isinstance(size, list | tuple) and len(size) == 2 for size in self.images)
+        require(self.images and pairs, "images is a list of [width, height]")
         require_key(self.model, list(MODELS), "model")
         require_key(self.habit, list(HABITS), "habit")
         require(self.habit == "rambling" or not MODELS[self.model].tie_word_embeddings, "a habit needs an untied head")
