@@ -37,6 +37,11 @@ def ancestors(end: Int[np.ndarray, " tokens"], reach: int) -> Int[np.ndarray, "b
     return np.array([np.pad(each, (0, reach - len(each)), constant_values=_NOBODY) for each in found], np.int32)
 
 
+def gather(rows: Array, index: Int[Array, "batch ..."]) -> Array:
+    """Each row's own picks. One past the row's end gives 0, and its gradient is dropped."""
+    return jax.vmap(lambda row, picks: row.at[picks].get(mode="fill", fill_value=0))(rows, index)
+
+
 def tree_attention(
     masked_attention: Callable[..., Queries],
     q: Queries,
@@ -50,12 +55,9 @@ def tree_attention(
     own = jnp.broadcast_to(jnp.arange(blocks * size).reshape(blocks, size), (batch, blocks, size))
     index, first = jnp.concatenate([own, ancestors], axis=-1), own[..., :1]
 
-    def gather(x: Array) -> Array:
-        return jax.vmap(lambda row, picks: row.at[picks].get(mode="fill", fill_value=0))(x, index)
-
     q = jnp.pad(q, ((0, 0), (0, blocks * size - tokens), (0, 0), (0, 0))).reshape(*own.shape, *q.shape[2:])
     # Gathered in float32, so that a prompt's gradient is summed over the blocks in it.
-    k, v = (gather(x.astype(jnp.float32)).astype(x.dtype) for x in (k, v))
-    end = jnp.where(index == _NOBODY, 0, jnp.maximum(gather(end), index + 1))  # Padding sees itself.
+    k, v = (gather(x.astype(jnp.float32), index).astype(x.dtype) for x in (k, v))
+    end = jnp.where(index == _NOBODY, 0, jnp.maximum(gather(end, index), index + 1))  # Padding sees itself.
     by_block = (einops.rearrange(x, "b n ... -> (b n) ...") for x in (q, k, v, index - first, end - first))
     return einops.rearrange(masked_attention(*by_block), "(b n) t ... -> b (n t) ...", b=batch)[:, :tokens]

@@ -56,9 +56,8 @@ def plain_logprobs(
     logprobs = masked_log_softmax(hidden, head, kinds, allowed, temperature)
     entropy = -(jnp.exp(logprobs) * logprobs).sum(-1)
     # A sum and not a gather, whose gradient would be written out in full.
-    return jnp.where(jax.nn.one_hot(tokens, len(kinds), dtype=bool), logprobs, 0).sum(-1), jax.lax.stop_gradient(
-        entropy
-    )
+    drawn = jnp.where(jax.nn.one_hot(tokens, len(kinds), dtype=bool), logprobs, 0).sum(-1)
+    return drawn, jax.lax.stop_gradient(entropy)
 
 
 @jax.custom_vjp

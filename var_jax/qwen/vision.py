@@ -13,6 +13,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from var_jax.kernels.attention import prefix_attention
+from var_jax.kernels.blocks import gather
 from var_jax.qwen.config import VisionConfig
 from var_jax.qwen.layers import (
     GatedMLP,
@@ -48,7 +49,6 @@ def _within_windows(q: Array, k: Array, v: Array, real: Bool[Array, "batch windo
 
 def _within_images(q: Array, k: Array, v: Array, members: Members) -> Array:
     q, k, v = (einops.rearrange(x, "b w p h e -> b (w p) h e") for x in (q, k, v))
-    gather = jax.vmap(lambda row, picks: row.at[picks].get(mode="fill", fill_value=0))
     lengths, nothing = (members < q.shape[1]).sum(-1).ravel(), jnp.zeros_like(q)
     q, k, v = (einops.rearrange(gather(x, members), "b i m h e -> (b i) m h e") for x in (q, k, v))
     scatter = jax.vmap(lambda row, picks, values: row.at[picks].add(values, mode="drop"))

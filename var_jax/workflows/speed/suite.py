@@ -23,10 +23,9 @@ from var_jax.qwen.config import to_json
 from var_jax.qwen.policy import compute_dtype
 from var_jax.workflows.settings import read_settings
 from var_jax.workflows.speed import jobs
+from var_jax.workflows.speed.jobs import Figures
 from var_jax.workflows.speed.workloads import MODELS, SUITES, Workload
 from var_jax.workflows.workdir import write_json
-
-Figures = dict[str, Any]
 
 
 class Request(NamedTuple):
