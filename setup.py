@@ -6,7 +6,7 @@ from setuptools import find_packages, setup
 
 setup(
     name="var-jax",
-    version="0.3.0",
+    version="0.4.0",
     description="Visual Attention Reasoning in JAX: Qwen2.5-VL, SFT, GRPO and a tree search that backtracks.",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -24,15 +24,18 @@ setup(
         "gcsfs>=2025.1",
         "grain>=0.2.12",
         "huggingface-hub>=1.0",
+        "ijson>=3.3",
         "importlib-resources",  # tensorflow-datasets imports it without declaring it.
         "jax>=0.10.2,<0.12",  # Flax 0.12.12 cannot be imported beside JAX 0.12.2.
         "jaxtyping>=0.3",
         "jinja2>=3.1",
         "ml-collections>=1.1",
         "numpy>=2.0",
+        "openai>=2.0",
         "optax>=0.2.6",
         "orbax-checkpoint>=0.12",
         "pillow>=11",
+        "pyarrow>=18",
         "safetensors>=0.7",
         "tensorboardX>=2.6",
         "tensorflow-datasets>=4.9.9",

@@ -7,11 +7,14 @@ Hardware: 8 GPUs of 80 GB. Expected result: unknown; it has not been run on Qwen
 """
 
 import dataclasses
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from var_jax import functions
-from var_jax.workflows.settings import RunSettings
+from var_jax.data.splitting import BY_IMAGE
+from var_jax.workflows.recipe.settings import SourceSettings
+from var_jax.workflows.settings import RunSettings, read_settings
 
 
 def get_config() -> ConfigDict:
@@ -24,3 +27,17 @@ def add_reward(config: ConfigDict, function: str, weight: float = 1.0) -> None:
     config.grpo.reward_functions += (function,)
     with config.grpo.rewards.unlocked():
         config.grpo.rewards[functions.name_of(function)] = float(weight)
+
+
+def add_source(config: ConfigDict, name: str, **settings: Any) -> None:
+    """Adds a source to the data recipe. Its settings are then `config.recipe.sources.NAME`, and can be overridden."""
+    with config.recipe.sources.unlocked():
+        config.recipe.sources[name] = dataclasses.asdict(read_settings(SourceSettings(), settings, f"source {name}"))
+
+
+def train_on_recipe(config: ConfigDict) -> None:
+    """Points the stages at what `prepare` makes of the recipe. They follow a change of `config.recipe.folder`."""
+    folder = config.recipe.get_ref("folder")
+    config.cold_start.data, config.grpo.data = folder + "/cold_start", folder + "/rl"
+    if config.recipe.validation or config.recipe.split_by != BY_IMAGE:
+        config.validation.data = folder + "/rl:validation"

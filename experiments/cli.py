@@ -14,6 +14,7 @@ MODEL_HELP = "A hub id, a Hugging Face folder, a workdir, or one's stage or chec
 _SAVING = re.compile("/(orbax|asyncio)/")
 COMMANDS = {
     "demo": "Run the whole method on the built-in scenes.",
+    "prepare": "Check data and write it as a data set, or follow a data recipe.",
     "train": "Run a config's stages: cold start, GRPO, evaluation.",
     "evaluate": "Write a model's predictions and scores.",
     "ask": "Answer one question, with boxes and the search tree.",

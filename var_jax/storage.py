@@ -1,11 +1,13 @@
 """Files on a disk or under `gs://`."""
 
 import contextlib
+import hashlib
 import os
 import pathlib
 import shutil
 import tempfile
 from collections.abc import Iterator
+from typing import Any
 
 import fsspec
 from etils.epath import Path
@@ -15,7 +17,7 @@ from var_jax.errors import require
 # Other hosts and Orbax write to a bucket too, so a remembered listing would be wrong.
 fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
 
-__all__ = ["Path", "absolute", "atomically", "fetched", "is_remote", "upload"]
+__all__ = ["Path", "absolute", "atomically", "fetched", "file_digest", "is_remote", "upload"]
 
 LAST_FILE = "config.json"  # A bucket cannot rename a folder, so there a folder is whole once it holds this.
 
@@ -27,6 +29,12 @@ def is_remote(path: str | os.PathLike[str]) -> bool:
 def absolute(path: str | os.PathLike[str]) -> Path:
     require(is_remote(path) or "://" not in str(path), f"{path} is neither a local path nor under gs://")
     return Path(path if is_remote(path) else pathlib.Path(path).expanduser().resolve())
+
+
+def file_digest(file: Path) -> bytes:
+    stream: Any = file.open("rb")
+    with stream:
+        return hashlib.file_digest(stream, "sha256").digest()
 
 
 def _files(local: pathlib.Path) -> list[pathlib.Path]:

@@ -3,6 +3,7 @@ import scipy.stats
 
 from var_jax.data.record import Query, Record
 from var_jax.evaluation.scores import grade, summarise, wilson_interval
+from var_jax.rewards.grading import Attempt, grades
 from var_jax.trajectory.reply import Box, Stop
 from var_jax.trajectory.text import read_trace, reply_at
 
@@ -23,8 +24,11 @@ def test_a_summary_by_hand():
         ("none", (), "b"),
         ("red", None, "b"),
     ]
-    summary = summarise(
-        [grade(Record(Query("?"), answer, boxes, extras={"suite": suite}), reply) for answer, boxes, suite in labels]
-    )
+    records = [Record(Query("?"), answer, boxes, extras={"suite": suite}) for answer, boxes, suite in labels]
+    verdicts = grades([Attempt(record, reply.answer) for record in records], None)
+    lines = [grade(record, reply, verdict) for record, verdict in zip(records, verdicts, strict=True)]
+    summary = summarise(lines)
     assert (summary["items"], summary["accuracy"], summary["iou"]) == (4, 0.5, 0.75)
     assert {name: suite["iou"] for name, suite in summary["suites"].items()} == {"a": 0.75, "b": None}
+    with_a_gap = summarise([*lines, grade(records[0], reply, None)])
+    assert (with_a_gap["items"], with_a_gap["unjudged"], with_a_gap["accuracy"]) == (5, 1, 0.5)

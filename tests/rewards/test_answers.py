@@ -1,6 +1,7 @@
 import pytest
 
 from var_jax.rewards import matches
+from var_jax.rewards.answers import closed_form
 
 OPTIONS = ("a cat", "two dogs", "3.5")
 
@@ -42,3 +43,19 @@ def test_different_answers(answer, gold):
 def test_options(gold):
     assert all(matches(answer, gold, OPTIONS) for answer in ("A", "a.", "(A)", "**A**", "A. a cat", "cat", "Option A"))
     assert not any(matches(answer, gold, OPTIONS) for answer in ("", "B", "AB", "A or B or C", "A. two dogs", "D"))
+
+
+@pytest.mark.parametrize(
+    ("gold", "is_closed"),
+    [
+        ("Great Railway Journeys of the World", True),
+        ("A black cat.", True),
+        ("Martin Luther King Jr.", True),
+        ("拜仁慕尼黑", True),
+        ("The cat is black.", False),
+        ("他们在足球场上庆祝。", False),
+        ("one two three four five six seven eight nine", False),
+    ],
+)
+def test_a_sentence_is_free_text(gold, is_closed):
+    assert closed_form(gold) == is_closed

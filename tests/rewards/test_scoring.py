@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from var_jax.data.record import Query, Record
-from var_jax.rewards.scoring import audit_semantic, score
+from var_jax.rewards.scoring import Graders, audit_semantic, score
 from var_jax.trajectory.reply import ROOT, Box, Role, Stop, Vertex
 from var_jax.trajectory.text import read_trace, reply_at
 
@@ -30,7 +30,7 @@ def reader(questions):
 
 def test_equation_1_by_hand():
     pairs = [(RECORD, reply("a cat <box>[0,0,10,5]</box>")), (RECORD, reply("a dog", "A", Stop.BUDGET))]
-    total, terms = score(pairs, WEIGHTS, reader)
+    total, terms = score(pairs, WEIGHTS, Graders(reader))
     assert {name: term.tolist() for name, term in terms.items()} == {
         "acc": [1, 0],
         "fmt": [1, 0],
@@ -42,24 +42,24 @@ def test_equation_1_by_hand():
 
 @pytest.mark.parametrize("padding", range(8))
 def test_a_perception_that_dictates_the_letter_earns_nothing(padding):
-    assert score([(RECORD, reply("the answer is B" + "!" * padding))], {"sem": 1}, reader)[0] == [0]
+    assert score([(RECORD, reply("the answer is B" + "!" * padding))], {"sem": 1}, Graders(reader))[0] == [0]
 
 
 def test_a_missing_perception_scores_0_whatever_the_verifier_says():
     plain = reply_at([ROOT, Vertex(Role.PLAIN, 0, 1, ("<answer>cat</answer>",))], 1, Stop.DONE)
-    _, terms = score([(RECORD, plain)], WEIGHTS, lambda questions: ["cat"] * len(questions))
+    _, terms = score([(RECORD, plain)], WEIGHTS, Graders(lambda questions: ["cat"] * len(questions)))
     assert {name: term[0] for name, term in terms.items()} == {"acc": 1, "fmt": 0, "sem": 0, "geo": 0}
 
 
 def test_a_record_that_was_never_annotated_has_no_geometric_term():
-    total, terms = score([(Record(RECORD.query, "B"), reply("a cat"))], WEIGHTS, reader)
+    total, terms = score([(Record(RECORD.query, "B"), reply("a cat"))], WEIGHTS, Graders(reader))
     assert np.isnan(terms["geo"]).all() and total == [3.5]
 
 
 def test_a_reward_with_no_weight_is_not_computed():
-    assert list(score([(RECORD, reply("a cat"))], WEIGHTS | {"sem": 0}, None)[1]) == ["acc", "fmt", "geo"]
+    assert list(score([(RECORD, reply("a cat"))], WEIGHTS | {"sem": 0}, Graders(None))[1]) == ["acc", "fmt", "geo"]
 
 
 def test_the_audit_sees_a_perception_that_gives_the_answer_away():
-    audit = audit_semantic([(RECORD, reply("a cat")), (RECORD, reply("fur"))], reader)
+    audit = audit_semantic([(RECORD, reply("a cat")), (RECORD, reply("fur"))], Graders(reader))
     assert audit == [{"sem/without_perception": False, "sem/without_question": given} for given in (True, False)]

@@ -91,3 +91,22 @@ def test_every_target_is_well_formed_and_follows_the_grammar(record):
         assert grammar._LEGAL[phase] >> kind & 1
         phase = grammar._NEXT[phase, kind]
     assert phase == grammar.END
+
+
+@pytest.mark.parametrize(
+    ("change", "branch", "learnt"),
+    [
+        (
+            ("a cat", "a dog"),
+            "a dog<box>[101,50,322,238]</box></visual_perception><think><node>02 on the",
+            "<backtrack>00",
+        ),
+        (("on the mat", "in the air\nso high"), "</box></node><backtrack>01", "<think><backtrack>01"),
+    ],
+)
+def test_a_failed_reply_is_abandoned_back_to_where_it_left_the_right_one(change, branch, learnt):
+    same_steps = TRACE.replace("yes", "no")
+    record = dataclasses.replace(RECORD, wrong_traces=(same_steps.replace(*change), same_steps))
+    right, (text, loss) = paths(*trees_of(record, wrong_branch_rate=1e-9))
+    assert [right] == list(paths(*trees_of(record)))
+    assert branch in text and change[1][:5] in text and loss.endswith(learnt) and change[1][:5] not in loss

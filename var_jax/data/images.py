@@ -18,20 +18,24 @@ Size = tuple[int, int]  # Width and height.
 
 
 @contextlib.contextmanager
-def _opened(source: ImageSource) -> Iterator[Image.Image]:
-    name = "" if isinstance(source, bytes | Image.Image) else f" {source}"
+def _opened(source: ImageSource, name: str = "") -> Iterator[Image.Image]:
+    name = f" {name}" * bool(name) if isinstance(source, bytes | Image.Image) else f" {source}"
+    too_large = f"image{name} has over {MAX_IMAGE_PIXELS:,} pixels"
     try:
         with contextlib.ExitStack() as stack:
             if not isinstance(source, Image.Image):
                 file: Any = io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")
                 source = stack.enter_context(Image.open(stack.enter_context(file)))
-            require(
-                source.width * source.height <= MAX_IMAGE_PIXELS, f"image{name} has over {MAX_IMAGE_PIXELS:,} pixels"
-            )
+            require(source.width * source.height <= MAX_IMAGE_PIXELS, too_large)
+            require(source.format != "EPS", f"image{name} is PostScript, which is a program; save it as PNG")
             yield source
+    except UserError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise UserError(too_large) from error
     except UnidentifiedImageError as error:
         raise UserError(f"cannot read image{name}: it is not in a format that Pillow knows") from error
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
         raise UserError(f"cannot read image{name}: {getattr(error, 'strerror', None) or error}") from error
 
 
@@ -46,9 +50,15 @@ def open_image(source: ImageSource) -> Image.Image:
     return image.convert("RGB")
 
 
-def checked_size(source: ImageSource) -> Size:
-    """The upright size of an image file that decodes to its end."""
+def stored_size(source: ImageSource) -> Size:
+    """From the header alone, so its sides may be swapped."""
     with _opened(source) as image:
+        return image.size
+
+
+def checked_size(source: ImageSource, name: str = "") -> Size:
+    """The upright size of an image file that decodes to its end."""
+    with _opened(source, name) as image:
         width, height = image.size
         sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         image.draft(None, (1, 1))  # A JPEG then decodes at an eighth of its size.

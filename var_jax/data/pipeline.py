@@ -1,7 +1,8 @@
 """Batches, prepared ahead of the device by Grain."""
 
 import os
-from collections.abc import Callable, Iterator
+import typing
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import grain
@@ -17,6 +18,11 @@ MAX_THREADS = 8
 def epochs(source: Any, seed: int) -> grain.MapDataset[Any]:
     """The source again and again, reshuffled each time. What stands at a position depends on the seed alone."""
     return grain.MapDataset.source(source).seed(seed).shuffle().repeat()
+
+
+def mapped(change: Callable[[Any], Example], items: Any) -> Sequence[Example]:
+    """A view that reads and changes an item only when it is asked for, so that images need not all be in memory."""
+    return typing.cast(Sequence[Example], grain.MapDataset.source(items).map(change))
 
 
 def batches(

@@ -49,6 +49,47 @@ class Prompt:
         return [token for span in self.spans for token in span.tokens]
 
 
+def _asked(query: Query) -> str:
+    text = with_options(query.question, query.options)
+    require(len(query.images) <= MAX_IMAGES, f"{len(query.images)} images exceed the limit of {MAX_IMAGES}")
+    require(len(text) <= MAX_QUESTION_CHARACTERS, f"the question has over {MAX_QUESTION_CHARACTERS:,} characters")
+    return text
+
+
+@dataclasses.dataclass(frozen=True)
+class Ruler:
+    """Measures a prompt against the limits, with no pixel read."""
+
+    limits: Limits
+    cell: int = VisionConfig().cell_size
+    tokenizer: Tokenizer | None = None
+
+    def tokens(self, text: str) -> int:
+        """With no tokenizer, too few rather than too many."""
+        return len(self.tokenizer.encode(text)) if self.tokenizer else max(len(text.split()), len(text) // 8)
+
+    def fit(self, sizes: Sequence[Size], max_pixels: int = 0) -> tuple[Frame, ...]:
+        return tuple(
+            fit(size, self.cell, self.limits.min_pixels, max_pixels or self.limits.max_pixels) for size in sizes
+        )
+
+    def shrunk(self, sizes: Sequence[Size], chat_tokens: int) -> tuple[Frame, ...]:
+        """Each image's size once all have shrunk to fit the prompt limit. The chat has one token for each."""
+        room = (self.limits.max_prompt_tokens - chat_tokens + len(sizes)) * self.cell**2
+        require(
+            room >= len(sizes) * max(self.limits.min_pixels, self.cell**2),
+            f"the prompt does not fit in max_prompt_tokens={self.limits.max_prompt_tokens}; "
+            "shorten it or raise the limit",
+        )
+        frames = self.fit(sizes)
+        fits = sum(width * height for _, (width, height) in frames) <= room
+        return frames if fits else self.fit(sizes, min(room // len(sizes), self.limits.max_pixels))
+
+    def frames(self, query: Query, sizes: Sequence[Size]) -> tuple[Frame, ...]:
+        text = _asked(query)
+        return self.shrunk(sizes, len(self.tokenizer.chat(text, len(sizes))) if self.tokenizer else self.tokens(text))
+
+
 @dataclasses.dataclass(frozen=True)
 class Processor:
     """The host's share of a policy."""
@@ -61,27 +102,15 @@ class Processor:
     def of(cls, policy: Policy) -> "Processor":
         return cls(policy.tokenizer, policy.config.vision, policy.limits)
 
-    def plan(self, query: Query, sizes: Sequence[Size]) -> tuple[list[int], tuple[Frame, ...]]:
-        """The chat's tokens, and each image's size once the images have shrunk to fit the prompt limit."""
-        text, cell, limits = with_options(query.question, query.options), self.vision.cell_size, self.limits
-        require(len(sizes) <= MAX_IMAGES, f"{len(sizes)} images exceed the limit of {MAX_IMAGES}")
-        require(len(text) <= MAX_QUESTION_CHARACTERS, f"the question has over {MAX_QUESTION_CHARACTERS:,} characters")
-        ids = self.tokenizer.chat(text, len(sizes))
-        room = (limits.max_prompt_tokens - len(ids) + len(sizes)) * cell**2
-        require(
-            room >= len(sizes) * max(limits.min_pixels, cell**2),
-            f"the prompt does not fit in max_prompt_tokens={limits.max_prompt_tokens}; shorten it or raise the limit",
-        )
-        frames = tuple(fit(size, cell, limits.min_pixels, limits.max_pixels) for size in sizes)
-        if sum(width * height for _, (width, height) in frames) > room:
-            share = min(room // len(sizes), limits.max_pixels)
-            frames = tuple(fit(size, cell, limits.min_pixels, share) for size in sizes)
-        return ids, frames
+    @property
+    def ruler(self) -> Ruler:
+        return Ruler(self.limits, self.vision.cell_size, self.tokenizer)
 
     def prompt(self, query: Query) -> Prompt:
         with located(query.name):
             images = [open_image(source) for source in query.images]
-            ids, frames = self.plan(query, [image.size for image in images])
+            ids = self.tokenizer.chat(_asked(query), len(images))
+            frames = self.ruler.shrunk([image.size for image in images], len(ids))
         spans, cell = [], self.vision.cell_size
         for image, frame in zip(images, frames, strict=True):
             pixels = np.asarray(image.resize(frame.resized, Image.Resampling.BICUBIC))

@@ -26,13 +26,14 @@ class Query:
 
 @dataclasses.dataclass(frozen=True)
 class Record:
-    """Boxes, in `boxes` and in `trace`, are in pixels of the original, upright images."""
+    """Boxes, in `boxes` and in the traces, are in pixels of the original, upright images."""
 
     query: Query
     answer: str
     boxes: tuple[Box, ...] | None = None  # None: never annotated. Empty: the thing asked about is absent.
     trace: str | None = None
     extras: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    wrong_traces: tuple[str, ...] = ()  # Replies that ended in a wrong answer, for the cold start to abandon.
 
 
 class Records(Protocol):
@@ -43,3 +44,8 @@ class Records(Protocol):
 
 def each(records: Records) -> Iterator[Record]:
     return (records[index] for index in range(len(records)))
+
+
+def without_images(record: Record) -> Record:
+    """Small enough to hold for a whole data set."""
+    return dataclasses.replace(record, query=dataclasses.replace(record.query, images=()))

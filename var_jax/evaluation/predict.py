@@ -2,13 +2,13 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import grain
 import jax
 
 from var_jax import hosts
-from var_jax.data.pipeline import batches
+from var_jax.data.pipeline import batches, mapped
 from var_jax.data.prompts import brief
 from var_jax.data.record import Query
 from var_jax.qwen.policy import Policy
@@ -18,22 +18,38 @@ from var_jax.trajectory.packing import bucket
 from var_jax.trajectory.reply import Reply
 
 
-def predict(
-    policy: Policy, queries: Sequence[Query], settings: SearchSettings, seed: int
+def sample(
+    policy: Policy,
+    queries: Sequence[Query],
+    settings: SearchSettings,
+    seed_of: Callable[[int], tuple[int, ...]],
+    samples: int = 1,
 ) -> Iterator[tuple[int, Reply]]:
-    """This host's replies, each with its query's index. In plain mode the question also asks for the bare answer."""
+    """This host's replies as they end, each with its query's index."""
     own = hosts.share(len(queries))
-    rows = min(settings.rows, bucket(len(own)))
+    rows = min(settings.rows, bucket(len(own) * samples))
     searcher = Searcher(policy, dataclasses.replace(settings, rows=rows))
 
     def request(index: int, query: Query) -> Request:
-        if settings.plain:
-            query = dataclasses.replace(query, question=brief(query.question, query.options), options=())
-        return Request(searcher.processor.prompt(query), (seed, index))
+        return Request(searcher.processor.prompt(query), seed_of(index))
 
-    examples, size = grain.MapDataset.source(queries).map_with_index(request), rows * jax.process_count()
+    size = math.ceil(rows / samples) * jax.process_count()
+    examples = grain.MapDataset.source(queries).map_with_index(request)
     requests: Iterator[list[Request]] = batches(
         examples, list, batch_size=size, steps=range(math.ceil(len(queries) / size))
     )
-    for job, reply in searcher.stream(requests, len(own)):
+    for job, reply in searcher.stream(requests, len(own), samples):
         yield own[job.prompt], reply
+
+
+def predict(
+    policy: Policy, queries: Sequence[Query], settings: SearchSettings, seed: int
+) -> Iterator[tuple[int, Reply]]:
+    """One reply to each. In plain mode the question also asks for the bare answer."""
+
+    def briefly(query: Query) -> Query:
+        return dataclasses.replace(query, question=brief(query.question, query.options), options=())
+
+    return sample(
+        policy, mapped(briefly, queries) if settings.plain else queries, settings, lambda index: (seed, index)
+    )

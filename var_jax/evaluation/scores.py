@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from var_jax.data.record import Record
-from var_jax.rewards.scoring import accuracy, grounding
+from var_jax.rewards.scoring import grounding
 from var_jax.trajectory.reply import Reply
 
 Z = statistics.NormalDist().inv_cdf(0.975)
@@ -25,14 +25,14 @@ def mean_interval(values: Sequence[float]) -> list[float]:
     return [max(statistics.fmean(values) - radius, 0.0), min(statistics.fmean(values) + radius, 1.0)]
 
 
-def grade(record: Record, reply: Reply) -> dict[str, Any]:
+def grade(record: Record, reply: Reply, correct: bool | None) -> dict[str, Any]:
     """One line of a predictions file. IoU is R_geo, where there is a gold box: silence earns none."""
     return {
         "name": record.query.name,
         "question": record.query.question,
         "gold": record.answer,
         "suite": record.extras.get("suite"),
-        "correct": bool(accuracy(record, reply)),
+        "correct": correct,  # None: the judge failed.
         "iou": grounding(record, reply) if record.boxes else None,
         "tokens": reply.tokens_spent,
         "backtracked": bool(reply.backtracks or reply.rejections),
@@ -41,12 +41,13 @@ def grade(record: Record, reply: Reply) -> dict[str, Any]:
 
 
 def _summary(lines: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    correct = sum(line["correct"] for line in lines)
+    judged = [line["correct"] for line in lines if line["correct"] is not None]
     overlaps = [line["iou"] for line in lines if line["iou"] is not None]
     return {
         "items": len(lines),
-        "accuracy": correct / len(lines),
-        "accuracy_interval": wilson_interval(correct, len(lines)),
+        "unjudged": len(lines) - len(judged),
+        "accuracy": statistics.fmean(judged) if judged else None,
+        "accuracy_interval": wilson_interval(sum(judged), len(judged)) if judged else None,
         "iou": statistics.fmean(overlaps) if overlaps else None,
         "iou_interval": mean_interval(overlaps) if overlaps else None,
         "tokens": statistics.fmean(line["tokens"] for line in lines),

@@ -1,6 +1,6 @@
 """Results and search trees as plain text."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 _NAMES = {"cold_start": "cold start", "cold_start_search": "cold start with search", "var": "VAR"}
@@ -27,8 +27,19 @@ def results_table(results: Mapping[str, Any]) -> str:
     cells = [["", "items", "accuracy [95%]", "IoU [95%]", "tokens", *map(printable, suites)]]
     for name, row in rows.items():
         overall = [str(row["items"]), estimate(row, "accuracy"), estimate(row, "iou"), f"{row['tokens']:.0f}"]
-        cells.append([_NAMES.get(name, name), *overall, *(f"{row['suites'][s]['accuracy']:.3f}" for s in suites)])
-    return table(cells)
+        by_suite = (estimate(row["suites"][suite], "accuracy").split()[0] for suite in suites)
+        cells.append([_NAMES.get(name, name), *overall, *by_suite])
+    return "\n".join(
+        [table(cells), *(note for name, row in rows.items() for note in _notes(_NAMES.get(name, name), row))]
+    )
+
+
+def _notes(name: str, row: Mapping[str, Any]) -> Iterator[str]:
+    if row.get("unjudged"):
+        yield f"{name}: the judge failed on {row['unjudged']} items, which the accuracy leaves out."
+    if "planted" in row:
+        rates = (f"a {kind.replace('_', ' ')} {each['rate']:.3f}" for kind, each in row["planted"].items())
+        yield f"{name}: backtracks after {', '.join(rates)}."
 
 
 def outline(tree: Sequence[Mapping[str, Any]]) -> str:

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from var_jax.data.record import LETTERS
 
 MAX_CLOSED_WORDS = 8
+MAX_SENTENCE_WORDS = 3  # Before a full stop.
+_WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\s\u3000-\u9fff]+")  # Chinese and Japanese have no spaces.
 _WRAPPING = " *_`\"'“”‘’"  # noqa: RUF001 (curly quotes)
 _NUMBER = re.compile(r"[+-]?(?:(?:[0-9]{1,3}(?:,[0-9]{3}){1,9}|[0-9]{1,30})(?:\.[0-9]{1,30})?|\.[0-9]{1,30})")
 _LETTERED = re.compile(r"(?:option )?\(?([a-z])(?:\)|[.:)]+ (.+))?")
@@ -44,6 +46,15 @@ def matches(answer: str, gold: str, options: Sequence[str] = (), letters: str = 
     return normalise(answer) == normalise(gold) != ""
 
 
+def has_one_wording(answer: str) -> bool:
+    """Yes, no, a number or a letter."""
+    normal = normalise(answer)
+    return isinstance(normal, decimal.Decimal) or bool(re.fullmatch("yes|no|[a-z]", normal))
+
+
 def closed_form(answer: str, options: Sequence[str] = ()) -> bool:
-    """Whether exact matching can judge against this answer."""
-    return chosen_option(answer, options) is not None if options else len(answer.split()) <= MAX_CLOSED_WORDS
+    """Whether exact matching can judge against this answer. Nobody repeats a sentence word for word."""
+    if options:
+        return chosen_option(answer, options) is not None
+    is_sentence = answer.rstrip(_WRAPPING).endswith((".", "!", "。")) and not answer.istitle()
+    return len(_WORD.findall(answer)) <= (MAX_SENTENCE_WORDS if is_sentence else MAX_CLOSED_WORDS)

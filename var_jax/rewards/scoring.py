@@ -4,7 +4,8 @@ import dataclasses
 import functools
 import itertools
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -13,18 +14,25 @@ from var_jax import functions
 from var_jax.data.images import open_image
 from var_jax.data.record import Record
 from var_jax.errors import require
-from var_jax.rewards.answers import matches
 from var_jax.rewards.geometry import geometric
-from var_jax.rewards.semantic import Verifier, quiz, sufficient
+from var_jax.rewards.grading import Attempt, grades
+from var_jax.rewards.judge import Judge
+from var_jax.rewards.semantic import Verifier, judged_sufficient, quiz
 from var_jax.trajectory.reply import Reply, Role, Stop
 from var_jax.trajectory.text import well_formed
 
-Scores = Float[np.ndarray, " replies"]  # NaN where a reward does not apply.
+Scores = Float[np.ndarray, " replies"]  # NaN where a reward does not apply, or the judge failed.
+Pending = Iterable[float | None]
 Scored = Sequence[tuple[Record, Reply]]
 
 
-def accuracy(record: Record, reply: Reply) -> float:
-    return float(matches(reply.answer, record.answer, record.query.options))
+class Graders(NamedTuple):
+    verifier: Verifier
+    judge: Judge | None = None
+
+
+def _accuracy(pairs: Scored, graders: Graders) -> Pending:
+    return grades([Attempt(record, reply.answer) for record, reply in pairs], graders.judge)
 
 
 def formatting(record: Record, reply: Reply) -> float:
@@ -37,22 +45,22 @@ def grounding(record: Record, reply: Reply) -> float | None:
     return None if record.boxes is None else geometric(reply.boxes, record.boxes)
 
 
-def _each(reward: Callable[[Record, Reply], float | None]) -> Callable[[Scored, Verifier], Scores]:
-    return lambda pairs, _: np.array([reward(record, reply) for record, reply in pairs], float)
+def _each(reward: Callable[[Record, Reply], float | None]) -> Callable[[Scored, Graders], Pending]:
+    return lambda pairs, _: itertools.starmap(reward, pairs)
 
 
-def _semantic(pairs: Scored, verifier: Verifier) -> Scores:
-    perceived = np.array([bool(reply.perception) for _, reply in pairs], bool)
-    scores = np.zeros(len(pairs))
-    quizzes = [quiz(record.query, reply.perception, record.answer) for record, reply in pairs if reply.perception]
-    scores[perceived] = sufficient(quizzes, verifier)
-    return scores
+def _semantic(pairs: Scored, graders: Graders) -> Pending:
+    cases = [
+        (record, quiz(record.query, reply.perception, record.answer)) for record, reply in pairs if reply.perception
+    ]
+    earned = judged_sufficient(cases, *graders)
+    return (next(earned) if reply.perception else 0.0 for _, reply in pairs)
 
 
-REWARDS = {"acc": _each(accuracy), "fmt": _each(formatting), "sem": _semantic, "geo": _each(grounding)}
+REWARDS = {"acc": _accuracy, "fmt": _each(formatting), "sem": _semantic, "geo": _each(grounding)}
 
 
-def _users(reference: str, pairs: Scored, _: Verifier) -> Scores:
+def _users(reference: str, pairs: Scored, _: Graders) -> Pending:
     """Calls `reward(record, images, reply)`. A record's images are opened once for all its replies."""
     reward, scores = functions.load(reference), []
     for _id, group in itertools.groupby(pairs, key=lambda pair: id(pair[0])):
@@ -63,33 +71,44 @@ def _users(reference: str, pairs: Scored, _: Verifier) -> Scores:
         require(
             isinstance(score, numbers.Real | np.bool_ | None), f"{reference} must return a number or None: {score!r}"
         )
-    return np.array(scores, float)
+    return scores
 
 
 def score(
-    pairs: Scored, weights: Mapping[str, float], verifier: Verifier, references: Sequence[str] = ()
+    pairs: Scored, weights: Mapping[str, float], graders: Graders, references: Sequence[str] = ()
 ) -> tuple[Scores, dict[str, Scores]]:
     """The weighted total, and each reward that has a weight. `references` name a user's own."""
     rewards = REWARDS | {functions.name_of(each): functools.partial(_users, each) for each in references}
-    terms = {name: rewards[name](pairs, verifier) for name, weight in weights.items() if weight}
+    # All are begun before any is read, so the judge works on R_acc while the device decodes for R_sem.
+    begun = {name: reward(pairs, graders) for name, reward in rewards.items() if weights.get(name)}
+    terms = {name: np.array(list(begun[name]), float) for name in weights if name in begun}
     return np.nansum([weights[name] * term for name, term in terms.items()], axis=0), terms
 
 
+def lacks_a_verdict(terms: Mapping[str, Scores]) -> bool:
+    """R_acc and R_sem apply to every reply, so a gap in them is the judge's."""
+    return any(np.isnan(terms[name]).any() for name in ("acc", "sem") if name in terms)
+
+
 def score_groups(
-    groups: Sequence[Scored], weights: Mapping[str, float], verifier: Verifier, references: Sequence[str]
+    groups: Sequence[Scored], weights: Mapping[str, float], graders: Graders, references: Sequence[str]
 ) -> list[tuple[Scores, dict[str, Scores]]]:
-    """`score` for each group, with the verifier asked once for all."""
-    total, terms = score(list(itertools.chain(*groups)), weights, verifier, references)
+    """`score` for each group, with the verifier and the judge asked once for all."""
+    total, terms = score(list(itertools.chain(*groups)), weights, graders, references)
     parts = itertools.starmap(slice, itertools.pairwise(itertools.accumulate(map(len, groups), initial=0)))
     return [(total[part], {name: term[part] for name, term in terms.items()}) for part in parts]
 
 
-def audit_semantic(pairs: Scored, verifier: Verifier) -> list[dict[str, bool]]:
+def audit_semantic(pairs: Scored, graders: Graders) -> list[dict[str, bool]]:
     """Whether R_sem would be earned with no perception, and with no question. If it often is, it teaches little."""
-    blind = [quiz(record.query, (), record.answer) for record, _ in pairs]
+    blind = [(record, quiz(record.query, (), record.answer)) for record, _ in pairs]
     unasked = [
-        quiz(dataclasses.replace(record.query, question=""), reply.perception, record.answer) for record, reply in pairs
+        (record, quiz(dataclasses.replace(record.query, question=""), reply.perception, record.answer))
+        for record, reply in pairs
     ]
-    earned = sufficient(blind + unasked, verifier)
-    names = ("sem/without_perception", "sem/without_question")
-    return [dict(zip(names, earned[index :: len(pairs)], strict=True)) for index in range(len(pairs))]
+    earned, names = (
+        list(judged_sufficient(blind + unasked, *graders)),
+        ("sem/without_perception", "sem/without_question"),
+    )
+    audits = (zip(names, earned[index :: len(pairs)], strict=True) for index in range(len(pairs)))
+    return [{name: verdict for name, verdict in audit if verdict is not None} for audit in audits]

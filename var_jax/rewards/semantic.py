@@ -1,16 +1,22 @@
 """R_sem, equation 2: can the policy answer from the perception alone, with no image?"""
 
 import random
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
 
 from var_jax.data.prompts import brief, from_description
-from var_jax.data.record import LETTERS, Query
-from var_jax.rewards.answers import chosen_option, matches
+from var_jax.data.record import LETTERS, Query, Record
+from var_jax.rewards.answers import chosen_option, closed_form, matches
+from var_jax.rewards.grading import Attempt, grades, is_judged
+from var_jax.rewards.judge import Judge
 from var_jax.trajectory.reply import Evidence
 
-# The current policy: short greedy answers to text-only questions.
-Verifier = Callable[[Sequence[str]], Sequence[str]]
+BRIEF_TOKENS, FREE_TEXT_TOKENS = 16, 128
+
+
+class Verifier(Protocol):
+    def __call__(self, questions: Sequence[str], tokens: int = BRIEF_TOKENS, /) -> Sequence[str]:
+        """The current policy's greedy answers to text-only questions."""
 
 
 class Quiz(NamedTuple):
@@ -42,3 +48,14 @@ def quiz(query: Query, perception: Evidence, expected: str) -> Quiz:
 def sufficient(quizzes: Sequence[Quiz], verifier: Verifier) -> list[bool]:
     answers = verifier([quiz.question for quiz in quizzes])
     return [quiz.passed_by(answer) for quiz, answer in zip(quizzes, answers, strict=True)]
+
+
+def judged_sufficient(
+    cases: Sequence[tuple[Record, Quiz]], verifier: Verifier, judge: Judge | None
+) -> Iterator[bool | None]:
+    """As `sufficient`, with room for free text, and a judge to compare it with gold. None where the judge failed."""
+    is_free = {quiz.question: not closed_form(record.answer, record.query.options) for record, quiz in cases}
+    brief, free = ([question for question in is_free if is_free[question] == kind] for kind in (False, True))
+    answers = dict(zip(brief + free, [*verifier(brief), *(free and verifier(free, FREE_TEXT_TOKENS))], strict=True))
+    judged = grades([Attempt(record, answers[quiz.question]) for record, quiz in cases if is_judged(record)], judge)
+    return (next(judged) if is_judged(record) else quiz.passed_by(answers[quiz.question]) for record, quiz in cases)

@@ -1,5 +1,6 @@
 """Runs searches to their end: refill the rows, decode a slice, validate what closed, collect what finished."""
 
+import collections
 import dataclasses
 import itertools
 import math
@@ -14,6 +15,7 @@ from var_jax.data.record import Record
 from var_jax.errors import require
 from var_jax.qwen.policy import Policy, for_decoding
 from var_jax.qwen.sight import seen
+from var_jax.rewards.semantic import BRIEF_TOKENS
 from var_jax.search import rows as search_rows
 from var_jax.search.engine import Engine
 from var_jax.search.kernel import Rules
@@ -26,8 +28,6 @@ from var_jax.sharding import ways
 from var_jax.trajectory import grammar
 from var_jax.trajectory.packing import SHORTEST_ROW, bucket
 from var_jax.trajectory.reply import Rejection, Reply, ancestry
-
-VERIFIER_TOKENS = 16
 
 
 class Request(NamedTuple):
@@ -43,7 +43,7 @@ class _Running(NamedTuple):
 
 
 def path_room(settings: SearchSettings) -> int:
-    return bucket(settings.max_tokens, VERIFIER_TOKENS)
+    return bucket(settings.max_tokens, BRIEF_TOKENS)
 
 
 def prompt_room(prompts: Sequence[Prompt]) -> int:
@@ -52,8 +52,8 @@ def prompt_room(prompts: Sequence[Prompt]) -> int:
     return bucket(max(len(prompt.tokens) for prompt in prompts), SHORTEST_ROW, steps=steps)
 
 
-def verifier_search(settings: SearchSettings) -> SearchSettings:
-    return SearchSettings(plain=True, max_tokens=VERIFIER_TOKENS, rows=math.ceil(settings.rows / 4))
+def verifier_search(settings: SearchSettings, tokens: int = BRIEF_TOKENS) -> SearchSettings:
+    return SearchSettings(plain=True, max_tokens=tokens, rows=math.ceil(settings.rows / 4))
 
 
 class Searcher:
@@ -66,7 +66,7 @@ class Searcher:
         )
         self.policy = for_decoding(policy)
         self.processor, self.settings, self._engine = Processor.of(policy), settings, engine
-        self._answers: dict[str, str] = {}
+        self._answers: dict[int, dict[str, str]] = collections.defaultdict(dict)
 
     def see(self, prompts: Sequence[Prompt]) -> list[Prompt]:
         """With features in place of pixels. A search does this itself; a caller may, to keep them."""
@@ -82,13 +82,14 @@ class Searcher:
         """Replies as they end, to `count` requests in all. A batch is read once there is room for its first."""
         return self._run(batches, count, samples, self.settings)
 
-    def verify(self, questions: Sequence[str]) -> list[str]:
+    def verify(self, questions: Sequence[str], tokens: int = BRIEF_TOKENS) -> list[str]:
         """Short greedy answers to text-only questions. The validator and R_sem ask the same ones, so they are kept."""
-        if fresh := [question for question in dict.fromkeys(questions) if question not in self._answers]:
+        answers = self._answers[tokens]
+        if fresh := [question for question in dict.fromkeys(questions) if question not in answers]:
             requests = [Request(self.processor.text_prompt(question)) for question in fresh]
-            replies = self._run([requests], len(requests), 1, verifier_search(self.settings))
-            self._answers |= {fresh[job.prompt]: reply.answer for job, reply in replies}
-        return [self._answers[question] for question in questions]
+            replies = self._run([requests], len(requests), 1, verifier_search(self.settings, tokens))
+            answers |= {fresh[job.prompt]: reply.answer for job, reply in replies}
+        return [answers[question] for question in questions]
 
     def _run(
         self, batches: Iterable[Sequence[Request]], count: int, samples: int, settings: SearchSettings

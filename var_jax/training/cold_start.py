@@ -4,7 +4,8 @@
            │            │      └ probe → yes
            │            └ (wrong node) ┬ <backtrack> 01
            │                           └ probe → no
-           └ (wrong perception) ─ <backtrack> 00
+           ├ (wrong perception) ─ <backtrack> 00
+           └ (a failed reply's perception) ─ (its nodes) ─ <backtrack> 00
 
 Whatever is abandoned, in brackets here, is context and gets no loss.
 """
@@ -20,18 +21,15 @@ from var_jax.data.prompts import PROBE, PROBE_NO, PROBE_YES, Processor
 from var_jax.data.record import LETTERS, Record, Records
 from var_jax.errors import require
 from var_jax.qwen.tokenizer import Tokenizer
-from var_jax.rewards.answers import chosen_option, closed_form
-from var_jax.rewards.geometry import iou
+from var_jax.rewards.answers import chosen_option
 from var_jax.rewards.semantic import quiz
 from var_jax.training.optimizer import OptimizerSettings
 from var_jax.training.trainer import TrainSettings
-from var_jax.trajectory.reply import ROOT, Box, Evidence, Role, Vertex, ancestry, map_boxes
+from var_jax.training.wrong_turns import Corrupter, departure
+from var_jax.trajectory.reply import ROOT, Evidence, Role, Vertex, ancestry, map_boxes, surviving
 from var_jax.trajectory.text import read_trace
 from var_jax.trajectory.tokens import write_tokens
 from var_jax.trajectory.tree import CONTEXT, LEARNT, Span, chain
-
-MAX_WRONG_IOU = 0.2  # A corrupted box overlaps no true one by more.
-_PLACEMENT_TRIES = 8
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -57,26 +55,17 @@ def demonstration(record: Record) -> list[Vertex]:
     return [ROOT, Vertex(Role.PERCEPTION, 0, 1, perception), Vertex(Role.ANSWER, 1, 2, (answer,))]
 
 
-def _misplace(
-    vertex: Vertex, truth: Sequence[Box], frames: Sequence[Frame], rng: np.random.Generator
-) -> Evidence | None:
-    """The vertex's evidence with one box moved to where no true box is."""
-    box = vertex.boxes[rng.integers(len(vertex.boxes))]
-    size = np.array([box.x2 - box.x1, box.y2 - box.y1])
-    for _ in range(_PLACEMENT_TRIES):
-        x, y = (rng.random(2) * (frames[box.image or 0].original - size)).tolist()
-        moved = Box(x, y, x + size[0], y + size[1], box.image)
-        if all(iou(moved, other) <= MAX_WRONG_IOU for other in truth):
-            return tuple(moved if part is box else part for part in vertex.evidence)
-    return None
+def corrupter(record: Record, frames: Sequence[Frame], records: Records, rng: np.random.Generator) -> Corrupter:
+    def another_trace() -> list[Vertex]:
+        return demonstration(records[int(rng.integers(len(records)))])
+
+    return Corrupter(demonstration(record), record.boxes or (), frames, another_trace, rng)
 
 
-def _borrow(own: Sequence[Vertex], records: Records, rng: np.random.Generator) -> Evidence | None:
-    """The words of a step from another record's trace, which does not follow here."""
-    other = demonstration(records[int(rng.integers(len(records)))])
-    said = {vertex.content for vertex in own}
-    steps = [v.evidence for v in other if v.role == Role.NODE and not v.boxes and v.content not in said]
-    return steps[rng.integers(len(steps))] if steps else None
+def tokens_of(vertex: Vertex, frames: Sequence[Frame], tokenizer: Tokenizer) -> list[int]:
+    """With its boxes in the resized image."""
+    evidence = map_boxes(vertex.evidence, functools.partial(to_model, frames=frames))
+    return write_tokens(dataclasses.replace(vertex, evidence=evidence), tokenizer)
 
 
 def _probe(answer: str, tokenizer: Tokenizer) -> Span:
@@ -86,28 +75,25 @@ def _probe(answer: str, tokenizer: Tokenizer) -> Span:
 def cold_start_trees(
     record: Record, rng: np.random.Generator, *, records: Records, processor: Processor, settings: ColdStartSettings
 ) -> list[Span]:
-    prompt, vertices, tokenizer = processor.prompt(record.query), demonstration(record), processor.tokenizer
-    kept = ancestry(vertices, len(vertices) - 1)
-    truth = [*(record.boxes or ()), *(box for vertex in vertices for box in vertex.boxes)]
+    prompt, tokenizer = processor.prompt(record.query), processor.tokenizer
+    corrupt = corrupter(record, prompt.frames, records, rng)
+    vertices, kept = corrupt.own, ancestry(corrupt.own, len(corrupt.own) - 1)
+    failures = map(read_trace, record.wrong_traces if settings.wrong_branch_rate else ())
+    departures = [departure(surviving(failure), surviving(vertices)) for failure in failures]
 
     def span(vertex: Vertex, children: Sequence[Span], *, learnt: bool) -> Span:
-        evidence = map_boxes(vertex.evidence, functools.partial(to_model, frames=prompt.frames))
-        tokens = write_tokens(dataclasses.replace(vertex, evidence=evidence), tokenizer)
-        return Span(tokens, LEARNT if learnt else CONTEXT, children)
+        return Span(tokens_of(vertex, prompt.frames, tokenizer), LEARNT if learnt else CONTEXT, children)
+
+    def abandoned(path: Sequence[Vertex], *leaves: Span) -> Span:
+        """A wrong path, which ends in a backtrack to where it began."""
+        back = Vertex(Role.BACKTRACK, -1, path[-1].depth + 1, (f"{path[0].depth - 1:02d}",))
+        return chain([span(vertex, [], learnt=False) for vertex in path], [span(back, [], learnt=True), *leaves])
 
     def wrong_twin(vertex: Vertex) -> Span | None:
         if vertex.role == Role.ANSWER or rng.random() >= settings.wrong_branch_rate:
             return None
-        is_node, wrong = vertex.role == Role.NODE, None
-        if vertex.boxes:
-            wrong = _misplace(vertex, truth, prompt.frames, rng)
-        elif is_node:
-            wrong = _borrow(vertices, records, rng)
-        if not wrong:
-            return None
-        back = Vertex(Role.BACKTRACK, -1, vertex.depth + 1, (f"{vertex.depth - 1:02d}",))
-        leaves = [span(back, [], learnt=True), *([_probe(PROBE_NO, tokenizer)] if is_node else [])]
-        return span(dataclasses.replace(vertex, evidence=wrong), leaves, learnt=False)
+        twin, probes = corrupt.twin(vertex), [_probe(PROBE_NO, tokenizer)] if vertex.role == Role.NODE else []
+        return abandoned([twin], *probes) if twin else None
 
     def branches(parent: int) -> list[Span]:
         spans = []
@@ -117,10 +103,13 @@ def cold_start_trees(
             probes = [_probe(PROBE_YES, tokenizer)] if twin and vertex.role == Role.NODE else []
             spans.append(span(vertex, branches(index) + probes, learnt=index in kept or vertex.role == Role.BACKTRACK))
             spans += [twin] if twin else []
+            spans += [
+                abandoned(path) for path in departures if index in kept and path and path[0].depth == vertex.depth
+            ]
         return spans
 
     trees = [chain(prompt.spans, branches(0))]
-    if closed_form(record.answer, record.query.options) and rng.random() < settings.verifier_rate:
+    if rng.random() < settings.verifier_rate:
         asked = quiz(record.query, vertices[1].evidence, record.answer)
         trees.append(chain(processor.text_prompt(asked.question).spans, [processor.said(asked.right_answer)]))
     return trees

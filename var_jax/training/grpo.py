@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,8 @@ from var_jax.data.prompts import Prompt
 from var_jax.data.record import Record, Records
 from var_jax.qwen.policy import Policy
 from var_jax.rewards import scoring
+from var_jax.rewards.grading import is_judged
+from var_jax.rewards.judge import Judge
 from var_jax.search.driver import Request, Searcher
 from var_jax.search.settings import SearchSettings
 from var_jax.training import losses, monitoring
@@ -32,7 +34,7 @@ class Item(NamedTuple):
 
 
 class Rollout(NamedTuple):
-    group: Group
+    group: Group | None  # None: a verdict failed, and a guessed reward would skew the whole group's advantages.
     report: Report
 
 
@@ -65,7 +67,13 @@ def rollout_search(settings: GrpoSettings, search: SearchSettings, prompts: int)
 
 @meter.phase("rewards")
 def rollouts(
-    searcher: Searcher, items: Sequence[Item], settings: GrpoSettings, seed: tuple[int, ...], *, verbose: bool = False
+    searcher: Searcher,
+    items: Sequence[Item],
+    settings: GrpoSettings,
+    seed: tuple[int, ...],
+    judge: Judge | None = None,
+    *,
+    verbose: bool = False,
 ) -> list[Rollout]:
     """A group of searches for each item, as token trees with their advantages."""
     labelled = settings.labelled_validators
@@ -79,17 +87,21 @@ def rollouts(
     # Labelled validators retry until a reward is met, which levels the replies. Their attempts still differ.
     tried = [[attempts(reply) if labelled else [reply] for reply in group] for group in groups]
     pairs = [[(item.record, a) for a in itertools.chain(*group)] for item, group in zip(items, tried, strict=True)]
-    scores = scoring.score_groups(pairs, settings.reward_weights, searcher.verify, settings.reward_functions)
+    graders = scoring.Graders(searcher.verify, judge)
+    scores = scoring.score_groups(pairs, settings.reward_weights, graders, settings.reward_functions)
     audited = [group[0] for group in pairs] if verbose and settings.rewards["sem"] else []
-    audits = scoring.audit_semantic(audited, searcher.verify)
+    audits = scoring.audit_semantic(audited, graders)
 
     def rollout(index: int) -> Rollout:
         rewards, terms = scores[index]
+        if scoring.lacks_a_verdict(terms):
+            return Rollout(None, {monitoring.DROPPED: 1})
         advantages = advantages_by(settings.advantage, rewards)
         by_reply = np.split(advantages, np.cumsum([len(each) for each in tried[index]])[:-1])
         credit = functools.partial(credited, averaged=settings.average == "replies")
         replies = list(map(credit, groups[index], by_reply, itertools.count()))
         report = monitoring.group_report(groups[index], rewards, terms) | (audits[index] if audits else {})
+        report |= {monitoring.DROPPED: 0} if judge and is_judged(items[index].record) else {}
         if verbose and items[index].place == 0:
             report["samples"] = monitoring.samples(pairs[index], rewards)
         prompt = items[index].prompt if settings.train_vision else prompts[index]  # A frozen tower need not look again.
@@ -98,25 +110,39 @@ def rollouts(
     return [rollout(index) for index in range(len(items))]
 
 
+def _minibatches(own: Mapping[int, Group], kept: Sequence[int], settings: GrpoSettings) -> list[list[Group]]:
+    """This host's groups for each update. `kept` are the places that have a group on any host."""
+    by_update = itertools.groupby(kept, key=lambda place: place * settings.minibatches // settings.batch_size)
+    return [[own[place] for place in places if place in own] for _, places in by_update]
+
+
 def grpo_steps(
-    trainer: Trainer, records: Records, settings: GrpoSettings, search: SearchSettings, seed: int
+    trainer: Trainer,
+    records: Records,
+    settings: GrpoSettings,
+    search: SearchSettings,
+    seed: int,
+    judge: Judge | None = None,
 ) -> Iterator[Report]:
     def item(index: int, record: Record) -> Item:
         return Item(index % settings.batch_size, record, trainer.processor.prompt(record.query))
 
     examples, watch = epochs(records, seed).map_with_index(item), monitoring.StuckRewards()
+    losses_to_judge = monitoring.DroppedGroups(judge)
     steps: Iterator[list[Item]] = batches(examples, list, batch_size=settings.batch_size, steps=trainer.remaining)
     for items in steps:
         started, verbose = time.perf_counter(), trainer.step % settings.sample_every == 0
         searcher = Searcher(trainer.policy, rollout_search(settings, search, len(items)))
-        rolled = rollouts(searcher, items, settings, (seed, trainer.step), verbose=verbose)
+        rolled = rollouts(searcher, items, settings, (seed, trainer.step), judge, verbose=verbose)
         del searcher  # The update needs the room that its copy of the weights takes.
-        report = monitoring.mean_report(list(itertools.chain(*hosts.gather([each.report for each in rolled]))))
+        everyones = hosts.gather([(item.place, each.report) for item, each in zip(items, rolled, strict=True)])
+        reports = dict(itertools.chain(*everyones))
+        losses_to_judge.observe(list(reports.values()))
+        report = monitoring.mean_report(list(reports.values()))
         decoded = report["reply_tokens"] * settings.batch_size * settings.group_size
         report["decoded_tokens_per_second"] = decoded / (time.perf_counter() - started)
 
-        minibatches: list[list[Group]] = [[] for _ in range(settings.minibatches)]
-        for (place, *_), (group, _) in zip(items, rolled, strict=True):
-            minibatches[place * settings.minibatches // settings.batch_size].append(group)
         watch.observe(report)
-        yield trainer.update(*list(map(trainer.pack, minibatches)) * settings.passes) | report
+        kept = [place for place in sorted(reports) if not reports[place].get(monitoring.DROPPED)]
+        own = {item.place: each.group for item, each in zip(items, rolled, strict=True) if each.group}
+        yield trainer.update(*list(map(trainer.pack, _minibatches(own, kept, settings))) * settings.passes) | report

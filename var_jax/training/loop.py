@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 from var_jax import hosts
 from var_jax.errors import Stopped
+from var_jax.rewards.judge import JudgeFailed
 from var_jax.training.checkpoints import Checkpoints
 from var_jax.training.logbook import Logbook
 from var_jax.training.trainer import Report, Trainer
@@ -32,6 +33,20 @@ def resume(trainer: Trainer, checkpoints: Checkpoints) -> None:
         trainer.state, trainer.step = checkpoints.restore(trainer.state), checkpoints.latest
 
 
+def _saving_if_the_judge_fails(
+    steps: Iterator[Report], trainer: Trainer, logbook: Logbook, checkpoints: Checkpoints
+) -> Iterator[Report]:
+    try:
+        yield from steps
+    except JudgeFailed as error:  # All hosts raise it together, before the step's update.
+        logbook.flush()
+        checkpoints.wait()
+        if trainer.step > checkpoints.latest:
+            checkpoints.save(trainer.step, trainer.state, None)
+            checkpoints.wait()
+        raise JudgeFailed(f"{error}; it will go on after step {trainer.step} of {logbook.stage}") from error
+
+
 def run(
     trainer: Trainer,
     steps: Iterator[Report],
@@ -41,7 +56,7 @@ def run(
     told_to_stop: threading.Event,
 ) -> None:
     """`steps` advances the trainer. `validate` reports nothing at steps where it is not due."""
-    for report in steps:
+    for report in _saving_if_the_judge_fails(steps, trainer, logbook, checkpoints):
         validation = validate(trainer)
         logbook.write(report | validation)
         stopping = any(hosts.gather(told_to_stop.is_set()))

@@ -1,6 +1,7 @@
 """What a GRPO step reports of its searches and rewards."""
 
 import collections
+import itertools
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,11 +10,14 @@ import numpy as np
 from absl import logging
 
 from var_jax import hosts
+from var_jax.rewards.judge import Judge
 from var_jax.rewards.scoring import Scored, Scores
 from var_jax.trajectory.reply import Reply, Stop
 
 SAMPLES = 2
 STUCK_STEPS = 20
+DROPPED = "dropped_groups"  # Reported by each group that the judge may see, as 0 or 1.
+RECENT_STEPS, FORGIVEN_GROUPS = 10, 3
 
 
 def reward_report(total: Scores, terms: Mapping[str, Scores]) -> dict[str, float]:
@@ -67,3 +71,20 @@ class StuckRewards:
                 rewards = {key: round(value, 3) for key, value in metrics.items() if key.startswith("reward/")}
                 message = "Reward '%s' is stuck at %.3g for %d steps. Rewards: %s. Samples: %s"
                 logging.warning(message, name, mean, STUCK_STEPS, rewards, self._samples)
+
+
+class DroppedGroups:
+    """Stops a run whose judge fails too often, before it learns from what is left."""
+
+    def __init__(self, judge: Judge | None):
+        self._judge, self._recent = judge, collections.deque[list[int]](maxlen=RECENT_STEPS)
+
+    def observe(self, groups: Sequence[Mapping[str, Any]]) -> None:
+        if not self._judge:
+            return
+        self._recent.append(step := [group[DROPPED] for group in groups if DROPPED in group])
+        # The step alone, too, or an outage would hide behind the good steps before it.
+        for some in (step, list(itertools.chain(*self._recent))):
+            too_many = sum(some) > max(self._judge.settings.max_failed * len(some), FORGIVEN_GROUPS)
+            if too_many or sum(step) == len(groups):
+                raise self._judge.failure(f"on {sum(some)} of the last {len(some)} groups that it was asked about")

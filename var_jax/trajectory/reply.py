@@ -103,6 +103,11 @@ def ancestry(vertices: Sequence[Vertex], leaf: int) -> list[int]:
     return [*ancestry(vertices, vertices[leaf].parent), leaf] if leaf else []
 
 
+def surviving(vertices: Sequence[Vertex]) -> list[Vertex]:
+    """The path to a trace's last vertex."""
+    return [vertices[index] for index in ancestry(vertices, len(vertices) - 1)]
+
+
 @dataclasses.dataclass(frozen=True)
 class Reply:
     """Boxes, in `boxes` and in `text` alike, are in pixels of the original images."""

@@ -1,13 +1,16 @@
-"""What `plan`, `train --check` and `export` print."""
+"""What `plan`, `train --check`, `export` and `prepare` print."""
 
 import dataclasses
 import math
 from collections.abc import Mapping
 
+from var_jax.reporting.data_summary import describe
 from var_jax.reporting.terminal import table
+from var_jax.storage import Path
 from var_jax.workflows.check import Trial
 from var_jax.workflows.export import Export
 from var_jax.workflows.plan import Plan
+from var_jax.workflows.prepared import SHEET, Summary
 
 
 def _gb(size: float) -> str:
@@ -57,3 +60,10 @@ def of_export(export: Export) -> str:
             f"give vLLM logit_bias={{{export.backtrack}: -100}}."
         )
     return "\n".join(lines)
+
+
+def of_data_set(folder: Path, summary: Summary | None, note: str = "") -> str:
+    if summary is None:
+        return f"{folder.name} is left out. {note}".strip()
+    sheet = f"\n  Look at {folder / SHEET}: the boxes must sit on their things." * (folder / SHEET).exists()
+    return f"{folder}{f' ({note})' * bool(note)}\n{describe(summary)}{sheet * bool(summary['counts']['boxes'])}"

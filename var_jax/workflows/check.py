@@ -33,16 +33,16 @@ def check(settings: RunSettings, place: str | os.PathLike[str]) -> dict[str, Tri
     """Each stage starts from the config's model, since two steps of the one before would change next to nothing."""
     workdir = storage.absolute(place)
     hosts.on_first(claim.check_free, workdir, "train", settings)
-    data, trials = preflight(settings, workdir, may_write=False).data, {}
+    inputs, trials = preflight(settings, workdir, may_write=False), {}
     with contextlib.ExitStack() as stack:
         if "pretrain" in settings.stages:
             stage = stages.pretrain(settings)
             trials["pretrain"], model = _try(stage), Contents.of(stage.trainer.policy)
         else:
             model = stack.enter_context(models.opened(settings.model)).contents
-        for name in stages.FROM_A_MODEL:
-            if name in settings.stages:
-                trials[name] = _try(stages.from_a_model(name, model, data[name], settings))
+        for name in settings.stages:
+            if name != "pretrain":
+                trials[name] = _try(stages.from_a_model(name, model, inputs.data[name], settings, inputs.judge))
     return trials
 
 

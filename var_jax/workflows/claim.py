@@ -20,7 +20,7 @@ Digests = Mapping[str, Mapping[str, str]]  # For each stage, by the name of the 
 
 # These say how the work is laid out and saved, not what it is. They may change between the launches of a run.
 _MAY_CHANGE = re.compile(
-    r"config\.(mesh|checkpoints|search\.(rows|rows_per_prompt|slice_tokens)"
+    r"config\.(mesh|checkpoints|recipe|judge\.(?!model).+|search\.(rows|rows_per_prompt|slice_tokens)"
     r"|\w+\.(row_tokens|rows_per_device|remat|remat_keeps))"
 )
 

@@ -12,7 +12,7 @@ from var_jax.storage import Path
 from var_jax.workflows import models
 from var_jax.workflows.evaluate import read_predictions
 from var_jax.workflows.settings import RunSettings
-from var_jax.workflows.sources import open_records
+from var_jax.workflows.sources import open_source
 from var_jax.workflows.train import train
 
 
@@ -35,10 +35,10 @@ def _a_recovery(workdir: Path, rows: list[str]) -> str:
 
 def _a_question(settings: RunSettings, workdir: Path, row: str) -> str:
     """A command that asks about `scene.png`. Retries are random, so the item is one that needed none."""
-    line = max(read_predictions(workdir, row), key=lambda line: (line["correct"], not line["backtracked"]))
+    line = max(read_predictions(workdir, row), key=lambda line: (bool(line["correct"]), not line["backtracked"]))
     with models.opened(str(workdir)) as (_, model, _):
         processor = Processor(model.tokenizer, model.config.vision, settings.limits)
-    records = open_records(settings.evaluation.data, processor, workdir)
+    records = open_source(settings.evaluation.data, processor.ruler, workdir).records
     query = next(record.query for record in each(records) if record.query.name == line["name"])
     command = ["var-jax", "ask", f"--model={workdir}", "--question", query.question]
     for image in query.images[:1]:

@@ -21,11 +21,11 @@ SILENT_RENEWALS = 6  # A lease that misses so many is a dead run's.
 
 def locked(workdir: Path) -> contextlib.AbstractContextManager[None]:
     refusal = f"a live run is using {workdir}; stop it, or choose another workdir"
-    return (_leased if storage.is_remote(workdir) else _flocked)(workdir / LOCK, refusal)
+    return (_leased if storage.is_remote(workdir) else flocked)(workdir / LOCK, refusal)
 
 
 @contextlib.contextmanager
-def _flocked(file: Path, refusal: str) -> Iterator[None]:
+def flocked(file: Path, refusal: str) -> Iterator[None]:
     """The kernel drops this lock when its process ends, however that happens."""
     file.parent.mkdir(parents=True, exist_ok=True)
     with pathlib.Path(file).open("a") as held:

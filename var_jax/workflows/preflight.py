@@ -14,20 +14,25 @@ from var_jax.errors import located, require
 from var_jax.qwen import tensors
 from var_jax.qwen.config import QwenConfig
 from var_jax.qwen.policy import compute_dtype
+from var_jax.rewards.grading import require_gradable
+from var_jax.rewards.judge import Judge
 from var_jax.sharding import make_mesh
 from var_jax.storage import Path
 from var_jax.training.cold_start import demonstration
 from var_jax.workflows import footprint, models
 from var_jax.workflows import workdir as files
 from var_jax.workflows.claim import Digests
+from var_jax.workflows.judging import open_judge
 from var_jax.workflows.settings import SCENES, RunSettings
-from var_jax.workflows.sources import digest, open_records, require_exists, require_gradable
+from var_jax.workflows.sources import identity, open_source, require_exists
 
 
 class Inputs(NamedTuple):
     config: QwenConfig
     fingerprint: str  # Of the model.
     data: dict[str, Records]  # By the group of settings that names it.
+    digests: dict[str, str]  # By the data's own name.
+    judge: Judge | None
 
 
 def preflight(settings: RunSettings, workdir: Path, *, may_write: bool = True) -> Inputs:
@@ -44,14 +49,23 @@ def preflight(settings: RunSettings, workdir: Path, *, may_write: bool = True) -
     )
     hosts.on_first(_check_disk, footprint.disk(settings, config), workdir)
 
-    processor, cache = Processor(tokenizer, config.vision, settings.limits), workdir if may_write else None
-    opened = {source: open_records(source, processor, cache) for source in dict.fromkeys(sources.values())}
-    for source in dict.fromkeys(source for name, source in sources.items() if name != "cold_start"):
-        require_gradable(opened[source])
-    for record in each(opened[sources["cold_start"]]) if "cold_start" in sources else ():
-        with located(record.query.name):
-            demonstration(record)
-    return Inputs(config, fingerprint, {name: opened[source] for name, source in sources.items()})
+    ruler, cache = Processor(tokenizer, config.vision, settings.limits).ruler, workdir if may_write else None
+    graded = [name for name in sources if name != "cold_start"]
+    ends = {name: (list(settings.stages) or [name])[-1] if name == "validation" else name for name in graded}
+    judge = (
+        open_judge(settings.judge, cache) if any(not files.is_finished(workdir, end) for end in ends.values()) else None
+    )
+    opened = {source: open_source(source, ruler, cache) for source in dict.fromkeys(sources.values())}
+    for source, (records, _) in opened.items():
+        is_graded = source in [sources[name] for name in graded]
+        for record in each(records):
+            if is_graded:
+                require_gradable(record, has_judge=bool(settings.judge.url))
+            if source == sources.get("cold_start"):
+                with located(record.query.name):
+                    demonstration(record)
+    data = {name: opened[source].records for name, source in sources.items()}
+    return Inputs(config, fingerprint, data, {source: each.digest for source, each in opened.items()}, judge)
 
 
 def _check_settings(settings: RunSettings) -> None:
@@ -64,9 +78,12 @@ def _check_settings(settings: RunSettings) -> None:
     )
     require(settings.pretrain.level in LEVELS, f"--config.pretrain.level must be one of {list(LEVELS)}")
     for name, source in settings.sources.items():
-        require(source, f"set --config.{name}.data to a JSON Lines file, or skip it with --config.{name}.steps=0")
+        require(
+            source,
+            f"set --config.{name}.data to a file or a prepared data set, or skip it with --config.{name}.steps=0",
+        )
         require_exists(source)
-        leaks = name in settings.stages and storage.absolute(source) == storage.absolute(settings.validation.data)
+        leaks = name in settings.stages and identity(source) == identity(settings.validation.data)
         require(not leaks, f"--config.validation.data must be held out, but {name} trains on {source}")
     for name in settings.sources:
         for reference in settings.functions_of(name):
@@ -93,14 +110,12 @@ def _check_disk(needs: dict[str, footprint.Disk], workdir: Path) -> None:
 
 def digests(settings: RunSettings, inputs: Inputs) -> Digests:
     """What each stage's result depends on, besides the settings."""
-    by_source = {source: inputs.data[name] for name, source in settings.sources.items()}
-    data = {source: digest(source, records) for source, records in by_source.items()}
 
     def of(*names: str) -> dict[str, str]:
         named = [name for name in names if name in settings.sources]
         references = [reference for name in named for reference in settings.functions_of(name)]
         found = {reference: hashlib.sha256(functions.source(reference)).hexdigest() for reference in references}
-        return found | {settings.sources[name]: data[settings.sources[name]] for name in named}
+        return found | {settings.sources[name]: inputs.digests[settings.sources[name]] for name in named}
 
     model = {settings.model: inputs.fingerprint}
     return {name: model | of(name, "validation") for name in ("cold_start", "grpo")} | {

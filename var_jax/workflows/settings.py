@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from var_jax import functions
 from var_jax.errors import located, require, require_key
 from var_jax.qwen.policy import Limits
+from var_jax.rewards.judge import JudgeSettings
 from var_jax.search.settings import SearchSettings
 from var_jax.sharding import MeshShape
 from var_jax.training.checkpoints import CheckpointSettings
@@ -14,6 +15,7 @@ from var_jax.training.cold_start import ColdStartSettings
 from var_jax.training.grpo_settings import GrpoSettings
 from var_jax.training.optimizer import OptimizerSettings
 from var_jax.training.trainer import TrainSettings
+from var_jax.workflows.recipe.settings import RecipeSettings
 
 Settings = TypeVar("Settings")
 
@@ -38,6 +40,7 @@ class PretrainSettings(TrainSettings):
 @dataclasses.dataclass(frozen=True)
 class EvaluationSettings:
     data: str = ""  # Empty skips the stage.
+    planted: int = 0  # In so many records' traces wrong steps are planted, to count the backtracks after them.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +68,8 @@ class RunSettings:
     validation: ValidationSettings = ValidationSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     checkpoints: CheckpointSettings = CheckpointSettings()
+    judge: JudgeSettings = JudgeSettings()
+    recipe: RecipeSettings = RecipeSettings()  # For `prepare`.
 
     def __post_init__(self) -> None:
         require(self.seed >= 0, "seed must not be negative")
@@ -94,9 +99,9 @@ def read_settings(defaults: Settings, values: Mapping[str, Any], prefix: str = "
     known: dict[str, Any] = dict(defaults) if isinstance(defaults, Mapping) else vars(defaults)
     changes = {}
     for key, value in values.items():
-        if not is_mapping:  # A mapping holds weights by name, and its owner checks the names.
+        if not is_mapping:  # A mapping holds weights, or copies of its `entry`, and its owner checks the names.
             require_key(key, list(known), prefix)
-        default, name = known.get(key, 0.0), f"{prefix}.{key}"
+        default, name = known.get(key, getattr(defaults, "entry", 0.0)), f"{prefix}.{key}"
         if dataclasses.is_dataclass(default) or isinstance(default, Mapping):
             require(isinstance(value, Mapping), f"{name} is a group of settings, not {value!r}")
             changes[key] = read_settings(default, value, name)

@@ -14,6 +14,7 @@ from var_jax.data.scenes.model import untrained_policy
 from var_jax.qwen import lora
 from var_jax.qwen.checkpoint import Contents
 from var_jax.qwen.policy import Policy, compute_dtype, with_tags
+from var_jax.rewards.judge import Judge
 from var_jax.sharding import make_mesh
 from var_jax.training import grpo, losses
 from var_jax.training.cold_start import cold_start_trees
@@ -42,16 +43,14 @@ def cold_start(policy: Policy, records: Records, settings: RunSettings) -> Stage
     return Stage(trainer, sft_steps(trainer, epochs(records, settings.seed).random_map(teach)))
 
 
-def reinforce(policy: Policy, records: Records, settings: RunSettings) -> Stage:
+def reinforce(policy: Policy, records: Records, settings: RunSettings, judge: Judge | None = None) -> Stage:
     trainer = grpo.make_trainer(policy, settings.grpo, settings.search)
-    return Stage(trainer, grpo.grpo_steps(trainer, records, settings.grpo, settings.search, settings.seed))
+    return Stage(trainer, grpo.grpo_steps(trainer, records, settings.grpo, settings.search, settings.seed, judge))
 
 
-FROM_A_MODEL = {"cold_start": cold_start, "grpo": reinforce}
-
-
-def from_a_model(name: str, model: Contents, records: Records, settings: RunSettings) -> Stage:
-    return FROM_A_MODEL[name](_to_train(model, name, settings), records, settings)
+def from_a_model(name: str, model: Contents, records: Records, settings: RunSettings, judge: Judge | None) -> Stage:
+    policy = _to_train(model, name, settings)
+    return reinforce(policy, records, settings, judge) if name == "grpo" else cold_start(policy, records, settings)
 
 
 def _to_train(model: Contents, name: str, settings: RunSettings) -> Policy:

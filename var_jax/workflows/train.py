@@ -11,7 +11,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from var_jax import hosts, storage
-from var_jax.data.record import Records
 from var_jax.qwen.checkpoint import Contents
 from var_jax.storage import Path
 from var_jax.training import loop
@@ -20,7 +19,7 @@ from var_jax.training.logbook import Logbook
 from var_jax.workflows import claim, models, stages
 from var_jax.workflows import workdir as files
 from var_jax.workflows.evaluate import evaluate_rows, validate
-from var_jax.workflows.preflight import digests, preflight
+from var_jax.workflows.preflight import Inputs, digests, preflight
 from var_jax.workflows.settings import RunSettings
 
 
@@ -34,28 +33,29 @@ def train(settings: RunSettings, place: str | os.PathLike[str]) -> dict[str, Any
         latest = settings.model
         for name in settings.stages:
             if not files.is_finished(workdir, name):
-                _run_stage(name, latest, inputs.data, settings, workdir)
+                _run_stage(name, latest, inputs, settings, workdir)
             made[name] = latest = str(files.model_folder(workdir, name))
         if not settings.evaluation.data:
             return {}
         if not files.is_finished(workdir, "evaluation"):
-            _evaluate(made, inputs.data["evaluation"], settings, workdir)
+            _evaluate(made, inputs, settings, workdir)
         return files.read_json(workdir / files.RESULTS)
 
 
-def _run_stage(name: str, model: str, data: Mapping[str, Records], settings: RunSettings, workdir: Path) -> None:
+def _run_stage(name: str, model: str, inputs: Inputs, settings: RunSettings, workdir: Path) -> None:
     if name == "pretrain":
         (trainer, steps), origin = stages.pretrain(settings), None
     else:
         with models.opened(model) as base:
-            trainer, steps = stages.from_a_model(name, base.contents, data[name], settings)
+            trainer, steps = stages.from_a_model(name, base.contents, inputs.data[name], settings, inputs.judge)
             origin = models.origin(base, workdir)
     whole = models.stamp_of(trainer.policy, settings.search)
     partial, folder = whole | {"trained_from": origin}, files.checkpoint_folder(workdir, name)
     if hosts.on_first(_clear_if_unsaved, folder) and origin:
         models.save(Contents.of(trainer.policy), partial, folder, trained=[])  # What makes a checkpoint a model.
 
-    held_out = functools.partial(validate, records=data.get("validation") if origin else None, settings=settings)
+    records = inputs.data.get("validation") if origin else None
+    held_out = functools.partial(validate, records=records, settings=settings, judge=inputs.judge)
     with loop.deferring_sigterm() as told_to_stop:
         with contextlib.closing(Checkpoints(folder, settings.checkpoints)) as checkpoints:
             loop.resume(trainer, checkpoints)
@@ -75,7 +75,7 @@ def _clear_if_unsaved(folder: Path) -> bool:
     return is_new
 
 
-def _evaluate(made: Mapping[str, str], records: Records, settings: RunSettings, workdir: Path) -> None:
+def _evaluate(made: Mapping[str, str], inputs: Inputs, settings: RunSettings, workdir: Path) -> None:
     rows = {
         "base": ("pretrain", settings.search),
         "cold_start": ("cold_start", dataclasses.replace(settings.search, backtrack=False)),
@@ -86,5 +86,7 @@ def _evaluate(made: Mapping[str, str], records: Records, settings: RunSettings, 
     for stage, name in made.items():
         with models.opened(name) as model:
             searches = {row: search for row, (after, search) in rows.items() if after == stage}
-            results |= evaluate_rows(model.contents, searches, records, settings, workdir)
+            results |= evaluate_rows(
+                model.contents, searches, inputs.data["evaluation"], settings, workdir, inputs.judge
+            )
     hosts.on_first(files.write_json, workdir / files.RESULTS, results)

@@ -18,7 +18,7 @@ SPLITS = {"train": 3000, "multi_box": 3000, "validation": 600, "test": 600}
 class VarScenes(tfds.core.GeneratorBasedBuilder):
     """Small targets, false premises and long chains."""
 
-    VERSION = tfds.core.Version("1.0.0")
+    VERSION = tfds.core.Version("1.1.0")
     BUILDER_CONFIGS = [tfds.core.BuilderConfig(name=level) for level in LEVELS]  # noqa: RUF012 (TFDS's interface)
 
     def _info(self) -> tfds.core.DatasetInfo:

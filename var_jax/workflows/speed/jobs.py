@@ -12,7 +12,8 @@ from typing import Any
 import jax
 
 from var_jax import meter
-from var_jax.data.prompts import Processor
+from var_jax.data.prompts import Ruler
+from var_jax.data.readers.source import ReadSettings
 from var_jax.data.record import each
 from var_jax.evaluation.predict import predict
 from var_jax.qwen.lora import LoraSettings
@@ -22,8 +23,9 @@ from var_jax.storage import Path
 from var_jax.training.cold_start import ColdStartSettings
 from var_jax.training.grpo_settings import GrpoSettings
 from var_jax.training.trainer import Report
-from var_jax.workflows import sources, stages
+from var_jax.workflows import stages
 from var_jax.workflows.assistant import Assistant
+from var_jax.workflows.prepare import prepare
 from var_jax.workflows.settings import RunSettings
 from var_jax.workflows.speed import floors, routes, subjects
 from var_jax.workflows.speed.subjects import RandomRecords
@@ -108,7 +110,7 @@ def _timed(workload: Workload, launched: float, profile: str) -> Figures:
 
 
 def _records(workload: Workload) -> Figures:
-    """What `train` does with a file before it starts: check every record and image, and take their digest."""
+    """`prepare`, on a JSON Lines file whose images are all different."""
     policy = subjects.random_policy(dataclasses.replace(workload, model="tiny"))
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "records.jsonl")
@@ -118,7 +120,7 @@ def _records(workload: Workload) -> Figures:
                 line = {"images": [f"{index}.jpg"], "question": record.query.question, "answer": record.answer}
                 print(json.dumps(line | {"boxes": [box.to_list() for box in record.boxes or ()]}), file=lines)
         started = time.perf_counter()
-        sources.digest(str(file), sources.open_records(str(file), Processor.of(policy), None))
+        prepare(ReadSettings(source=str(file)), Path(folder, "prepared"), Ruler(policy.limits))
         seconds = time.perf_counter() - started
     return {"seconds": seconds, "records_per_s": workload.prompts / seconds}
 
