@@ -76,6 +76,11 @@ def test_a_refusal_writes_nothing_and_harms_nothing(tmp_path):
     assert json.loads((out / "dropped.jsonl").read_text())["name"] == f"{bad}, line 3"
 
 
+def test_an_answer_that_is_none_of_its_options_is_a_bad_record(tmp_path):
+    rows = [{"images": [], "question": "Q", "options": ["a cat", "a dog"], "answer": answer} for answer in "BC"]
+    assert prepared(write(tmp_path / "a.jsonl", rows), tmp_path / "out", skip_bad=True)["dropped"] == {"no answer": 1}
+
+
 def test_the_contact_sheet_draws_a_box_where_it_is(tmp_path):
     Image.new("RGB", (576, 288)).save(tmp_path / "a.png")
     row = {"images": ["a.png"], "question": "Q", "answer": "A", "boxes": [[100, 40, 200, 100]]}

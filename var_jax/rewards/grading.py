@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from var_jax.data.record import Record
-from var_jax.errors import require
+from var_jax.errors import located, require
 from var_jax.rewards.answers import closed_form, has_one_wording, matches
 from var_jax.rewards.judge import Judge, Rubric
 
@@ -30,12 +30,19 @@ def is_judged(record: Record) -> bool:
     return not record.query.options and not has_one_wording(record.answer)
 
 
+def require_an_option(record: Record) -> None:
+    is_one = not record.query.options or closed_form(record.answer, record.query.options)
+    require(is_one, f"the answer {record.answer[:80]!r} is none of the options, so nothing can grade it")
+
+
 def require_gradable(record: Record, has_judge: bool) -> None:
     """Refuses gold that would score 0 whatever the reply."""
-    if not closed_form(record.answer, record.query.options):
-        what = f"{record.query.name}: the answer {record.answer[:80]!r}"
-        require(not record.query.options, f"{what} is none of the options, so exact matching cannot grade it")
-        require(has_judge, f"{what} is free text, so exact matching cannot grade it; {HOW_TO_JUDGE}")
+    with located(record.query.name):
+        require_an_option(record)
+        require(
+            has_judge or closed_form(record.answer, record.query.options),
+            f"the answer {record.answer[:80]!r} is free text, so exact matching cannot grade it; {HOW_TO_JUDGE}",
+        )
 
 
 def grades(attempts: Sequence[Attempt], judge: Judge | None) -> Iterator[bool | None]:

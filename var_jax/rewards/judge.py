@@ -67,7 +67,11 @@ class Judge:
         key = os.environ.get(KEY_VARIABLE, "").strip() or "none"
         require(key.isascii() and key.isprintable(), f"{KEY_VARIABLE} holds characters that no key has")
         self._client = openai.OpenAI(
-            base_url=settings.url, api_key=key, max_retries=settings.retries, timeout=settings.timeout_seconds
+            base_url=settings.url,
+            api_key=key,
+            default_headers={"Authorization": f"Bearer {key}"},
+            max_retries=settings.retries,
+            timeout=settings.timeout_seconds,
         )
         self._pool = concurrent.futures.ThreadPoolExecutor(settings.concurrency)
         self._failures_in_a_row = 0

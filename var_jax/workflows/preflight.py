@@ -61,7 +61,9 @@ def preflight(settings: RunSettings, workdir: Path, *, may_write: bool = True) -
         for record in each(records):
             if is_graded:
                 require_gradable(record, has_judge=bool(settings.judge.url))
-            if source == sources.get("cold_start"):
+            if source == sources.get("cold_start") or (
+                settings.evaluation.planted and source == sources.get("evaluation")
+            ):
                 with located(record.query.name):
                     demonstration(record)
     data = {name: opened[source].records for name, source in sources.items()}
@@ -82,7 +84,9 @@ def _check_settings(settings: RunSettings) -> None:
             source,
             f"set --config.{name}.data to a file or a prepared data set, or skip it with --config.{name}.steps=0",
         )
-        require_exists(source)
+        is_made = settings.recipe.sources and source.startswith(settings.recipe.folder)
+        with located("first run `var-jax prepare` with this config" if is_made else ""):
+            require_exists(source)
         leaks = name in settings.stages and identity(source) == identity(settings.validation.data)
         require(not leaks, f"--config.validation.data must be held out, but {name} trains on {source}")
     for name in settings.sources:

@@ -13,6 +13,7 @@ from var_jax.data.readers.source import Dropped, Reader, ReadSettings
 from var_jax.data.splitting import TRAIN, VALIDATION, Splitter
 from var_jax.errors import require
 from var_jax.qwen.policy import Limits
+from var_jax.rewards.grading import require_an_option
 from var_jax.workflows import models, prepared
 from var_jax.workflows.prepared import Placed, Summary
 
@@ -36,7 +37,9 @@ def prepare(
     overwrite: bool = False,
 ) -> Summary:
     prepared.require_writable(folder := storage.absolute(out), overwrite)  # Before any download.
-    return write_source(Reader(settings, ruler), folder, splitter or Splitter(0), overwrite=overwrite)
+    return write_source(
+        Reader(settings, ruler, require_an_option), folder, splitter or Splitter(0), overwrite=overwrite
+    )
 
 
 def write_source(reader: Reader, out: storage.Path, splitter: Splitter, *, overwrite: bool, key: str = "") -> Summary:

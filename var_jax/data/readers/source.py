@@ -15,6 +15,7 @@ from var_jax.data.prompts import Ruler
 from var_jax.data.readers import coco, files, formats, tables
 from var_jax.data.readers.checks import Checked, Checker
 from var_jax.data.readers.draft import Draft, Fault, because
+from var_jax.data.record import Record
 from var_jax.errors import UserError, located, require
 
 SHOWN = 10  # Bad records named in a refusal.
@@ -41,7 +42,9 @@ class Dropped(NamedTuple):
 
 
 class Reader:
-    def __init__(self, settings: ReadSettings, ruler: Ruler):
+    def __init__(self, settings: ReadSettings, ruler: Ruler, vet: Callable[[Record], None] = lambda record: None):
+        """`vet` may refuse a record's answer."""
+        self._vet = vet
         self.settings, self.files = settings, files.find(settings.source, with_images=not settings.images)
         folder = storage.absolute(settings.images) if settings.images else self.files.folder
         require(folder.is_dir(), f"there is no folder of images at {folder}")
@@ -85,6 +88,8 @@ class Reader:
         if isinstance(draft, Dropped):
             return draft
         try:
+            with because("no answer"):
+                self._vet(draft.record)
             with because("unreadable"):
                 return self._check(draft)
         except Fault as fault:

@@ -21,7 +21,7 @@ from var_jax.data.splitting import TRAIN, Splitter
 from var_jax.errors import located, require
 from var_jax.journal import key_of
 from var_jax.qwen.checkpoint import Contents
-from var_jax.rewards.grading import HOW_TO_JUDGE
+from var_jax.rewards.grading import HOW_TO_JUDGE, require_an_option
 from var_jax.storage import Path
 from var_jax.workflows import models, prepared, sources
 from var_jax.workflows.judging import open_judge
@@ -105,7 +105,7 @@ class _Steps:
     def read(self, name: str, source: SourceSettings) -> Step:
         out, ruler = self.folder / "sources" / name, self._processor(self.model).ruler
         reading = {field.name: getattr(source, field.name) for field in dataclasses.fields(ReadSettings)}
-        reader = Reader(ReadSettings(**reading), ruler)
+        reader = Reader(ReadSettings(**reading), ruler, require_an_option)
         key = key_of(reader.fingerprint(), reading | {"source": "", "images": ""}, vars(ruler.limits))
         return _done_once(out, key, lambda: write_source(reader, out, Splitter(0), overwrite=True, key=key))
 
