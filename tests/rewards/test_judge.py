@@ -59,8 +59,8 @@ def test_the_judge_sees_only_what_exact_matching_leaves_open_and_each_case_once(
         assert graded(judge, "slid", record=Record(Query("?", options=("a", "b")), "B")) == [False]
         sent = sorted((case["candidate"], case["reference"]) for case in endpoint.cases)
         assert sent == [("a slide", FREE.answer), (trick, FREE.answer)]
-    with (tmp_path / "cache").open("a") as cache:
-        cache.write('\n[1, "cut sh')
+    with next(tmp_path.glob("cache/*")).open("a") as cache:
+        cache.write('[1, "cut sh')
     with judging(by_keyword, tmp_path / "cache") as (judge, endpoint):
         assert graded(judge, "a slide", trick, "sliding") == [True, False, True] and len(endpoint.cases) == 1
 

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import hashlib
-import io
 import json
 import pathlib
 from collections.abc import Iterable
@@ -12,9 +11,9 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
-from PIL import Image
 
-from var_jax.data.record import ImageSource, Query, Record
+from var_jax.data.images import file_bytes
+from var_jax.data.record import Query, Record
 from var_jax.errors import UserError
 from var_jax.trajectory.reply import Box
 
@@ -39,16 +38,9 @@ def features() -> tfds.features.FeaturesDict:
     )
 
 
-def _file_bytes(image: ImageSource) -> bytes:
-    if isinstance(image, Image.Image):
-        image.save(buffer := io.BytesIO(), "PNG", compress_level=1)
-        return buffer.getvalue()
-    return image if isinstance(image, bytes) else tfds.core.Path(image).read_bytes()
-
-
 def to_example(record: Record) -> dict[str, Any]:
     return {
-        "images": [_file_bytes(image) for image in record.query.images],
+        "images": [file_bytes(image) for image in record.query.images],
         "name": record.query.name,
         "question": record.query.question,
         "options": list(record.query.options),

@@ -66,6 +66,22 @@ def checked_size(source: ImageSource, name: str = "") -> Size:
     return (height, width) if sideways else (width, height)
 
 
+def file_bytes(source: ImageSource) -> bytes:
+    if isinstance(source, Image.Image):
+        source.save(buffer := io.BytesIO(), "PNG", compress_level=1)
+        return buffer.getvalue()
+    return source if isinstance(source, bytes) else Path(source).read_bytes()
+
+
+def as_web_file(source: ImageSource) -> tuple[str, bytes]:
+    """A media type and a file that any server shows as `open_image` does. Most files are that already."""
+    with _opened(file := file_bytes(source)) as image:
+        is_plain = image.mode in ("RGB", "L") and not image.has_transparency_data
+        if image.format in ("JPEG", "PNG") and is_plain and image.getexif().get(ExifTags.Base.Orientation, 1) == 1:
+            return f"image/{image.format.lower()}", file
+    return "image/png", file_bytes(open_image(file))
+
+
 class Frame(NamedTuple):
     """An image's size as the user has it, and as the model sees it."""
 

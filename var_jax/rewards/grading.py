@@ -1,13 +1,12 @@
 """Is an answer right? Exact matching decides where it can, and the judge decides the rest."""
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from var_jax.data.record import Record
 from var_jax.errors import located, require
 from var_jax.rewards.answers import closed_form, has_one_wording, matches
-from var_jax.rewards.judge import Judge, Rubric
+from var_jax.rewards.judge import Case, Judge, Rubric
 
 AGREEMENT = Rubric(
     "You grade an answer to a question about an image that you cannot see. The user sends a JSON object with the "
@@ -53,17 +52,20 @@ def grades(attempts: Sequence[Attempt], judge: Judge | None) -> Iterator[bool | 
     is_open = [
         not hit and is_judged(record) and bool(answer) for hit, (record, answer) in zip(exact, attempts, strict=True)
     ]
-    cases = [_case(*attempt) for attempt, asked in zip(attempts, is_open, strict=True) if asked]
-    verdicts = (verdict and verdict == "CORRECT" for verdict in judge.verdicts(AGREEMENT, cases))
+    cases = [
+        agreement(record.query.question, record.answer, answer)
+        for (record, answer), asked in zip(attempts, is_open, strict=True)
+        if asked
+    ]
+    verdicts = (verdict and verdict == "CORRECT" for verdict in judge.verdicts(cases))
     return (next(verdicts) if asked else hit for hit, asked in zip(exact, is_open, strict=True))  # type: ignore[misc]
 
 
-def _case(record: Record, answer: str) -> dict[str, str]:
-    return {"question": record.query.question, "reference": record.answer, "candidate": answer}
+def agreement(question: str, reference: str, candidate: str) -> Case:
+    return Case(AGREEMENT, {"question": question, "reference": reference, "candidate": candidate})
 
 
 def require_awake(judge: Judge) -> None:
-    """One question, past the cache, so that a wrong address or key shows before any work is done."""
-    case = {"question": "What animal is it?", "reference": "It is a cat.", "candidate": "a cat"}
-    if not judge.ask(AGREEMENT, json.dumps(case)):
+    """One question, so that a wrong address or key shows before any work is done."""
+    if not judge.ask(agreement("What animal is it?", "It is a cat.", "a cat")):
         raise judge.failure("on a first question")

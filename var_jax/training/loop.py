@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from var_jax import hosts
 from var_jax.errors import Stopped
-from var_jax.rewards.judge import JudgeFailed
+from var_jax.rewards.endpoint import EndpointFailed
 from var_jax.training.checkpoints import Checkpoints
 from var_jax.training.logbook import Logbook
 from var_jax.training.trainer import Report, Trainer
@@ -38,13 +38,13 @@ def _saving_if_the_judge_fails(
 ) -> Iterator[Report]:
     try:
         yield from steps
-    except JudgeFailed as error:  # All hosts raise it together, before the step's update.
+    except EndpointFailed as error:  # All hosts raise it together, before the step's update.
         logbook.flush()
         checkpoints.wait()
         if trainer.step > checkpoints.latest:
             checkpoints.save(trainer.step, trainer.state, None)
             checkpoints.wait()
-        raise JudgeFailed(f"{error}; it will go on after step {trainer.step} of {logbook.stage}") from error
+        raise EndpointFailed(f"{error}; it will go on after step {trainer.step} of {logbook.stage}") from error
 
 
 def run(

@@ -33,7 +33,7 @@ def check_against(coco, records):
     names = {category["id"]: category["name"] for category in coco["categories"]}
     for record in records:
         own = collections.defaultdict(list)
-        for each in (each for each in coco["annotations"] if each["image_id"] == record.extras["image_id"]):
+        for each in (each for each in coco["annotations"] if str(each["image_id"]) == record.extras["image_id"]):
             x, y, width, height = each["bbox"]
             own[names[each["category_id"]]].append(None if each["iscrowd"] else [x, y, x + width, y + height])
         if asked := re.fullmatch(r"Is there an? (.+) in the image\?", record.query.question):
@@ -58,12 +58,20 @@ def test_questions_agree_with_the_annotations_and_leave_crowds_out(folder):
     assert [record.extras["suite"] for record in records] == [*kinds, "relation", *kinds]
 
 
+def test_numbers_may_be_text_or_have_a_point(folder):
+    clean = json.dumps(instances())
+    for number in (r'"\1"', r"\1.0"):
+        assert read(write(folder / "a.json", re.sub(r"\b(\d+)\b", number, clean))) == read(
+            write(folder / "b.json", clean)
+        )
+
+
 def test_what_would_misplace_the_boxes_is_refused(folder):
     with pytest.raises(UserError, match=r"image 1 .*upright at 100 x 60, but was annotated at 60 x 100"):
         read(write(folder / "instances.json", instances((60, 100))))
     with pytest.raises(UserError, match="COCO's boxes are xywh in pixels"):
         read(write(folder / "instances.json", instances()), boxes="xyxy")
-    with pytest.raises(UserError, match="entry 1 of `annotations` lacks"):
+    with pytest.raises(UserError, match="entry 1 of `annotations`: `category_id` is missing"):
         read(write(folder / "captions.json", instances() | {"annotations": [{"image_id": 1, "caption": "A cat."}]}))
 
 

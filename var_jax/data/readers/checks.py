@@ -52,8 +52,9 @@ class Checker:
         with because("bad image"):
             sizes = list(map(self._size, sources, files, digests))
             if draft.annotated_size:
-                sides = "{} x {}, but was annotated at {} x {}".format(*sizes[0], *draft.annotated_size)
-                require(draft.annotated_size == sizes[0], f"image {sources[0]!s} is upright at {sides}")
+                size = "{} x {}".format(*sizes[0])
+                mismatch = f"image {sources[0]!s} is upright at {size}, but was annotated at {draft.annotated_size}"
+                require(draft.annotated_size == size, mismatch)
             self.ruler.fit(sizes)
         with because("too long"):
             frames = self.ruler.frames(record.query, sizes)

@@ -3,7 +3,6 @@
 import collections
 import itertools
 import random
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,12 +10,12 @@ import ijson
 
 from var_jax.data.conventions import Convention
 from var_jax.data.readers.draft import Draft, Fault
-from var_jax.data.readers.fields import as_box
+from var_jax.data.readers.fields import as_box, as_text
 from var_jax.data.readers.formats import FORMATS
 from var_jax.data.readers.tables import Rows, opened_text, parsed
 from var_jax.data.record import Query, Record
 from var_jax.data.traces import write_evidence, write_trace
-from var_jax.errors import UserError, require
+from var_jax.errors import UserError, located, require
 from var_jax.storage import Path
 from var_jax.trajectory.reply import Box
 
@@ -96,7 +95,11 @@ def _draft(question: Question, image: Mapping[str, Any], name: str) -> Draft:
     query = Query(question.text, (image["file_name"],), name=f"{name} ({question.suite}: {question.answer})")
     extras = {"suite": question.suite, "image_id": image["id"]}
     record = Record(query, question.answer, tuple(box for _, box in question.things), trace, extras)
-    size = (image["width"], image["height"]) if image.get("width") and image.get("height") else None
+    size = (
+        f"{image['width']} x {image['height']}".replace(".0", "")
+        if image.get("width") and image.get("height")
+        else None
+    )
     return Draft("COCO", record, XYWH, size)
 
 
@@ -106,29 +109,31 @@ def _entries(file: Path, kind: str, *keys: str) -> Iterator[dict[str, Any]]:
         stream.seek(3 * (stream.read(3) == "\ufeff".encode()))
         try:
             for number, entry in enumerate(ijson.items(stream, f"{kind}.item", use_float=True), start=1):
-                is_whole = isinstance(entry, dict) and all(isinstance(entry.get(k), str | int | list) for k in keys)
-                require(is_whole, f"entry {number} of `{kind}` lacks one of {list(keys)}, as COCO's instances have")
-                yield entry
+                with located(f"entry {number} of `{kind}`"):
+                    require(isinstance(entry, dict), "it is not an object")
+                    # Tools write the same number as 1, 1.0 or "1".
+                    yield entry | {key: as_text(entry.get(key), key).removesuffix(".0") for key in keys}
         except ijson.JSONError as error:
             raise UserError(f"not JSON ({' '.join(str(error).split())[:200]})") from error
 
 
 def rows(file: Path, name: str) -> Rows:
     """The file is read three times, so that only boxes are held, and not outlines."""
-    names = {str(each["id"]): sys.intern(str(each["name"])) for each in _entries(file, "categories", "id", "name")}
+    names = {each["id"]: each["name"] for each in _entries(file, "categories", "id", "name")}
     by_image: dict[str, dict[str, list[Box | None]]] = collections.defaultdict(dict)
     faults: dict[str, Fault] = {}
-    for each in _entries(file, "annotations", "image_id", "category_id", "bbox"):
-        image, category = str(each["image_id"]), names.get(str(each["category_id"]))
+    for each in _entries(file, "annotations", "image_id", "category_id"):
+        image, category = each["image_id"], names.get(each["category_id"])
         try:
             if category is None:
                 raise Fault("unreadable", f"category {each['category_id']} is not among `categories`")
-            by_image[image].setdefault(category, []).append(None if each.get("iscrowd") else as_box(each["bbox"][:4]))
+            is_crowd = each.get("iscrowd") in (1, "1")
+            by_image[image].setdefault(category, []).append(None if is_crowd else as_box(each.get("bbox")))
         except Fault as fault:
             faults[image] = fault
     others = [category for things in by_image.values() for category in things]
     for entry in _entries(file, "images", "id", "file_name"):
-        image, place = str(entry["id"]), f"image {entry['id']}"
+        image, place = entry["id"], f"image {entry['id']}"
         if image in faults:
             yield place, faults[image]
             continue

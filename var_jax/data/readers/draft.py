@@ -5,7 +5,6 @@ import dataclasses
 from collections.abc import Iterator
 
 from var_jax.data.conventions import Convention
-from var_jax.data.images import Size
 from var_jax.data.record import Record
 from var_jax.errors import UserError
 
@@ -17,7 +16,7 @@ class Draft:
     format: str
     record: Record
     convention: Convention
-    annotated_size: Size | None = None  # Of its image, if the file states one.
+    annotated_size: str | None = None  # "WIDTH x HEIGHT" of its image, if the file states that.
 
 
 class Fault(UserError):

@@ -35,7 +35,7 @@ def as_text(value: Any, column: str) -> str:
         return "yes" if value else "no"
     is_given = isinstance(value, str | int | float) and value == value and str(value).strip()  # NaN is not.
     require(is_given, f"`{column}` is missing, empty or not text")
-    return unicodedata.normalize("NFC", str(value).strip())
+    return unicodedata.normalize("NFC", str(value).replace("\N{NO-BREAK SPACE}", " ").strip())
 
 
 def as_box(row: Any) -> Box:

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import functools
-import pathlib
 from collections.abc import Callable, Mapping
 
 import tqdm
@@ -18,20 +17,21 @@ from var_jax.qwen import tensors
 from var_jax.qwen.checkpoint import Contents
 from var_jax.qwen.policy import Policy, compute_dtype
 from var_jax.sharding import decoding_mesh, make_mesh
+from var_jax.storage import Path
 from var_jax.trajectory.reply import Stop
 from var_jax.workflows.settings import RunSettings
 
 
 class Replies:
-    def __init__(self, model: Contents, settings: RunSettings, file: pathlib.Path, *, temperature: float, samples: int):
-        self._model, self._settings, self._file, self._samples = model, settings, file, samples
+    def __init__(self, model: Contents, settings: RunSettings, folder: Path, *, temperature: float, samples: int):
+        self._model, self._settings, self._folder, self._samples = model, settings, folder, samples
         self._search = dataclasses.replace(settings.search, plain=True, temperature=temperature)
         decoding = vars(settings.limits), settings.seed, self._search.max_tokens, temperature, samples
         self.key = key_of(tensors.fingerprint(model.tensors), *decoding)  # All that a reply depends on but its query.
 
     @functools.cached_property
     def _journal(self) -> Journal:
-        return Journal(self._file)
+        return Journal(self._folder)
 
     @functools.cached_property
     def _policy(self) -> Policy:

@@ -10,7 +10,6 @@ replies/         what the models said, and in verdicts/ what the judge said
 import contextlib
 import dataclasses
 import functools
-import pathlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -100,7 +99,7 @@ class _Steps:
         return Processor(model.tokenizer, model.config.vision, self.settings.limits)
 
     def _replies(self, model: Contents, purpose: str, **decoding: Any) -> Replies:
-        return Replies(model, self.settings, pathlib.Path(self.folder, "replies", f"{purpose}.jsonl"), **decoding)
+        return Replies(model, self.settings, self.folder / "replies" / purpose, **decoding)
 
     def read(self, name: str, source: SourceSettings) -> Step:
         out, ruler = self.folder / "sources" / name, self._processor(self.model).ruler

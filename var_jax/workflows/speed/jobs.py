@@ -5,11 +5,13 @@ import dataclasses
 import itertools
 import json
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import tqdm
 
 from var_jax import meter
 from var_jax.data.prompts import Ruler
@@ -119,6 +121,7 @@ def _records(workload: Workload) -> Figures:
                 Path(folder, f"{index}.jpg").write_bytes(record.query.images[0])
                 line = {"images": [f"{index}.jpg"], "question": record.query.question, "answer": record.answer}
                 print(json.dumps(line | {"boxes": [box.to_list() for box in record.boxes or ()]}), file=lines)
+        tqdm.tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which would outlive this process.
         started = time.perf_counter()
         prepare(ReadSettings(source=str(file)), Path(folder, "prepared"), Ruler(policy.limits))
         seconds = time.perf_counter() - started
