@@ -3,7 +3,7 @@
     var-jax train --config=scenes_backtracks --workdir=runs/with
     var-jax train --config=scenes_backtracks --workdir=runs/without --config.cold_start.wrong_branch_rate=0
 
-Hardware: two CPU cores, about 5 minutes each. Expected result: with wrong branches it backtracks after over 90% of
+Hardware: two CPU cores, under 8 minutes each. Expected result: with wrong branches it backtracks after over 90% of
 planted steps and almost no right ones; see docs/results.md.
 """
 

@@ -82,6 +82,18 @@ def test_a_killed_run_in_a_bucket_goes_on_and_ends_as_one_on_a_disk(bucket, tmp_
     assert_same_weights(tmp_path / "theirs", tmp_path / "ours")
 
 
+@pytest.mark.slow
+def test_a_data_set_in_a_bucket_is_evaluated_as_its_source_is(bucket, tmp_path):
+    changes = prepare(tmp_path)
+    finish(launch("prepare", f"--source={changes['grpo.data']}", "--out=gs://lab/set", env=bucket))
+    _, refusal = finish(launch("prepare", f"--source={changes['grpo.data']}", "--out=gs://lab/set", env=bucket), 1)
+    scores = [
+        finish(launch("evaluate", *flags_of(changes | {"evaluation.data": data}, workdir), env=bucket))[0]
+        for data, workdir in (("gs://lab/set", "gs://lab/run"), (changes["grpo.data"], tmp_path / "run"))
+    ]
+    assert "already holds a data set" in refusal and scores[0] == scores[1] and "accuracy" in scores[0]
+
+
 def test_a_lease_keeps_out_a_second_run_while_it_is_renewed_and_not_after(tmp_path, monkeypatch):
     monkeypatch.setattr(lock, "RENEWAL_SECONDS", 0.1)
     monkeypatch.setattr("var_jax.storage.is_remote", lambda _: True)
