@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 
 from var_jax import functions
 from var_jax.data.splitting import BY_IMAGE
+from var_jax.workflows.evaluation.settings import ModelSettings
 from var_jax.workflows.recipe.settings import SourceSettings
 from var_jax.workflows.settings import RunSettings, read_settings
 
@@ -41,3 +42,9 @@ def train_on_recipe(config: ConfigDict) -> None:
     config.cold_start.data, config.grpo.data = folder + "/cold_start", folder + "/rl"
     if config.recipe.validation or config.recipe.split_by != BY_IMAGE:
         config.validation.data = folder + "/rl:validation"
+
+
+def add_baseline(config: ConfigDict, name: str, **settings: Any) -> None:
+    """Adds a row to the evaluation: a `model` that runs here, or one that is served at `url`."""
+    with config.evaluation.baselines.unlocked():
+        config.evaluation.baselines[name] = dataclasses.asdict(read_settings(ModelSettings(), settings, name))

@@ -1,5 +1,6 @@
 """Stand-ins on loopback for a judge's endpoint and for the hub."""
 
+import base64
 import contextlib
 import hashlib
 import http.server
@@ -50,13 +51,16 @@ def completion(text):
 
 
 class Endpoint:
-    """A judge that `decide`s each case: with a text, or with a whole response. It keeps what it was sent."""
+    """A model that `decide`s each case: with a text, or with a whole response. It keeps what it was sent."""
 
-    def __init__(self, decide):
-        self.decide, self.cases, self.keys = decide, [], set()
+    def __init__(self, decide, parse=json.loads):
+        self.decide, self.parse, self.cases, self.keys, self.images = decide, parse, [], set(), []
 
     def __call__(self, request):
-        self.cases.append(case := json.loads(json.loads(request.body)["messages"][-1]["content"]))
+        content = json.loads(request.body)["messages"][-1]["content"]
+        *images, text = [{"text": content}] if isinstance(content, str) else content
+        self.images += [base64.b64decode(image["image_url"]["url"].partition(",")[2]) for image in images]
+        self.cases.append(case := self.parse(text["text"]))
         self.keys.add(request.headers["Authorization"])
         verdict = self.decide(case)
         return completion(verdict) if isinstance(verdict, str) else verdict

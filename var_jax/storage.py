@@ -1,6 +1,8 @@
 """Files on a disk or under `gs://`."""
 
+import atexit
 import contextlib
+import functools
 import hashlib
 import os
 import pathlib
@@ -17,7 +19,18 @@ from var_jax.errors import require
 # Other hosts and Orbax write to a bucket too, so a remembered listing would be wrong.
 fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
 
-__all__ = ["Path", "absolute", "atomically", "fetched", "file_digest", "is_remote", "upload"]
+__all__ = [
+    "Path",
+    "absolute",
+    "atomically",
+    "fetched",
+    "file_digest",
+    "is_remote",
+    "scratch",
+    "spooled",
+    "until_exit",
+    "upload",
+]
 
 LAST_FILE = "config.json"  # A bucket cannot rename a folder, so there a folder is whole once it holds this.
 
@@ -52,8 +65,8 @@ def upload(local: pathlib.Path, path: Path) -> None:
 def atomically(path: Path) -> Iterator[pathlib.Path]:
     """A local place to write a file or folder, which appears at `path` only once it is whole."""
     if is_remote(path):
-        with tempfile.TemporaryDirectory() as scratch:
-            yield (draft := pathlib.Path(scratch, path.name))
+        with tempfile.TemporaryDirectory() as passing:
+            yield (draft := pathlib.Path(passing, path.name))
             upload(draft, path)
         return
     draft = pathlib.Path(f"{path}.partial")
@@ -75,6 +88,27 @@ def fetched(folder: Path) -> Iterator[pathlib.Path]:
     if not is_remote(folder):
         yield pathlib.Path(folder)
         return
-    with tempfile.TemporaryDirectory() as scratch:
-        fsspec.filesystem("gcs").get(f"{folder}/", f"{scratch}/", recursive=True, maxdepth=1)
-        yield pathlib.Path(scratch)
+    with tempfile.TemporaryDirectory() as passing:
+        fsspec.filesystem("gcs").get(f"{folder}/", f"{passing}/", recursive=True, maxdepth=1)
+        yield pathlib.Path(passing)
+
+
+@functools.cache
+def until_exit() -> contextlib.ExitStack:
+    atexit.register((stack := contextlib.ExitStack()).close)
+    return stack
+
+
+@functools.cache
+def scratch() -> pathlib.Path:
+    """A folder that lasts as long as the process."""
+    return pathlib.Path(until_exit().enter_context(tempfile.TemporaryDirectory()))
+
+
+def spooled(image: Any) -> Any:
+    """Bytes as a temporary file, so that a table's images need not stay in memory. Anything else as it is."""
+    if not isinstance(image, bytes):
+        return image
+    if not (file := scratch() / hashlib.sha256(image).hexdigest()).exists():
+        file.write_bytes(image)
+    return Path(file)

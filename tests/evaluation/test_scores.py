@@ -2,10 +2,12 @@ import pytest
 import scipy.stats
 
 from var_jax.data.record import Query, Record
-from var_jax.evaluation.scores import grade, summarise, wilson_interval
-from var_jax.rewards.grading import Attempt, grades
+from var_jax.evaluation.benchmark import marked
+from var_jax.evaluation.benchmarks.records import RECORDS, item_of
+from var_jax.evaluation.scores import summarise, wilson_interval
 from var_jax.trajectory.reply import Box, Stop
 from var_jax.trajectory.text import read_trace, reply_at
+from var_jax.workflows.evaluation.answering import said_of
 
 
 @pytest.mark.parametrize(("right", "items"), [(0, 10), (136, 191), (600, 600)])
@@ -25,10 +27,10 @@ def test_a_summary_by_hand():
         ("red", None, "b"),
     ]
     records = [Record(Query("?"), answer, boxes, extras={"suite": suite}) for answer, boxes, suite in labels]
-    verdicts = grades([Attempt(record, reply.answer) for record in records], None)
-    lines = [grade(record, reply, verdict) for record, verdict in zip(records, verdicts, strict=True)]
+    items = [item_of(record, str(index)) for index, record in enumerate(records)]
+    lines = marked(RECORDS, items, [said_of(reply)] * 4, None)
     summary = summarise(lines)
     assert (summary["items"], summary["accuracy"], summary["iou"]) == (4, 0.5, 0.75)
     assert {name: suite["iou"] for name, suite in summary["suites"].items()} == {"a": 0.75, "b": None}
-    with_a_gap = summarise([*lines, grade(records[0], reply, None)])
+    with_a_gap = summarise([*lines, *marked(RECORDS, items[:1], [{}], None)])
     assert (with_a_gap["items"], with_a_gap["unjudged"], with_a_gap["accuracy"]) == (5, 1, 0.5)

@@ -14,7 +14,7 @@ from var_jax.experiments.config_flag import SHIPPED, resolve
 import var_jax
 from var_jax.data.scenes.suites import scene_record
 from var_jax.errors import UserError
-from var_jax.workflows.evaluate import evaluate, read_predictions
+from var_jax.workflows.evaluation.run import evaluate, read_predictions
 from var_jax.workflows.train import train
 
 pytestmark = pytest.mark.xdist_group("smoke")

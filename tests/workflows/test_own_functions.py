@@ -9,7 +9,7 @@ import var_jax
 from tests.helpers import overrides
 from tests.runs import metrics_of, prepare, settings_of
 from var_jax.errors import UserError
-from var_jax.workflows.evaluate import read_predictions
+from var_jax.workflows.evaluation.run import read_predictions
 from var_jax.workflows.train import train
 
 MINE = """

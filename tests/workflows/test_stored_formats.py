@@ -9,7 +9,9 @@ import pytest
 import var_jax
 from tests.helpers import noise
 from tests.runs import in_both, metrics_of, settings_of
+from tests.sources import write
 from var_jax.errors import UserError
+from var_jax.workflows.evaluation.score import score
 from var_jax.workflows.train import train
 
 FORMAT_1 = Path(__file__).with_name("format_1")
@@ -40,3 +42,11 @@ def test_a_format_from_a_later_release_is_refused(tmp_path):
     (folder / "var_jax.json").write_text('{"format_version": 999}')
     with pytest.raises(UserError, match="upgrade var-jax"):
         var_jax.load(folder)
+
+
+def test_predictions_of_format_1_are_scored_with_the_marks_that_they_were_given(tmp_path):
+    line = {"format_version": 1, "question": "Which?", "gold": "B", "suite": "pets", "tokens": 9, "backtracked": False}
+    line |= {"answer": "a cat", "boxes": [], "text": "", "stop": "done", "tree": []}
+    lines = [line | {"name": "one", "correct": True, "iou": 0.5}, line | {"name": "two", "correct": False, "iou": None}]
+    scores = score("records", str(write(tmp_path / "var.jsonl", lines)))
+    assert (scores["accuracy"], scores["iou"], list(scores["categories"])) == (0.5, 0.5, ["pets"])

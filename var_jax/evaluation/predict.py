@@ -8,8 +8,7 @@ import grain
 import jax
 
 from var_jax import hosts
-from var_jax.data.pipeline import batches, mapped
-from var_jax.data.prompts import brief
+from var_jax.data.pipeline import batches
 from var_jax.data.record import Query
 from var_jax.qwen.policy import Policy
 from var_jax.search.driver import Request, Searcher
@@ -40,16 +39,3 @@ def sample(
     )
     for job, reply in searcher.stream(requests, len(own), samples):
         yield own[job.prompt], reply
-
-
-def predict(
-    policy: Policy, queries: Sequence[Query], settings: SearchSettings, seed: int
-) -> Iterator[tuple[int, Reply]]:
-    """One reply to each. In plain mode the question also asks for the bare answer."""
-
-    def briefly(query: Query) -> Query:
-        return dataclasses.replace(query, question=brief(query.question, query.options), options=())
-
-    return sample(
-        policy, mapped(briefly, queries) if settings.plain else queries, settings, lambda index: (seed, index)
-    )

@@ -6,10 +6,6 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from var_jax.data.record import Record
-from var_jax.rewards.scoring import grounding
-from var_jax.trajectory.reply import Reply
-
 Z = statistics.NormalDist().inv_cdf(0.975)
 
 
@@ -25,23 +21,9 @@ def mean_interval(values: Sequence[float]) -> list[float]:
     return [max(statistics.fmean(values) - radius, 0.0), min(statistics.fmean(values) + radius, 1.0)]
 
 
-def grade(record: Record, reply: Reply, correct: bool | None) -> dict[str, Any]:
-    """One line of a predictions file. IoU is R_geo, where there is a gold box: silence earns none."""
-    return {
-        "name": record.query.name,
-        "question": record.query.question,
-        "gold": record.answer,
-        "suite": record.extras.get("suite"),
-        "correct": correct,  # None: the judge failed.
-        "iou": grounding(record, reply) if record.boxes else None,
-        "tokens": reply.tokens_spent,
-        "backtracked": bool(reply.backtracks or reply.rejections),
-        **reply.to_json(),
-    }
-
-
 def _summary(lines: Sequence[dict[str, Any]]) -> dict[str, Any]:
     judged = [line["correct"] for line in lines if line["correct"] is not None]
+    spent = [line["tokens"] for line in lines if line.get("tokens") is not None]
     overlaps = [line["iou"] for line in lines if line["iou"] is not None]
     return {
         "items": len(lines),
@@ -50,9 +32,9 @@ def _summary(lines: Sequence[dict[str, Any]]) -> dict[str, Any]:
         "accuracy_interval": wilson_interval(sum(judged), len(judged)) if judged else None,
         "iou": statistics.fmean(overlaps) if overlaps else None,
         "iou_interval": mean_interval(overlaps) if overlaps else None,
-        "tokens": statistics.fmean(line["tokens"] for line in lines),
-        "backtracked": statistics.fmean(line["backtracked"] for line in lines),
-        "stops": dict(collections.Counter(line["stop"] for line in lines)),
+        "tokens": statistics.fmean(spent) if spent else None,
+        "backtracked": statistics.fmean(line.get("backtracked", False) for line in lines),
+        "stops": dict(collections.Counter(line["stop"] for line in lines if "stop" in line)),
     }
 
 
@@ -60,6 +42,6 @@ def summarise(lines: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """Over all items, and over each value of the records' `suite` column."""
     suites = collections.defaultdict(list)
     for line in lines:
-        if line["suite"] is not None:
-            suites[str(line["suite"])].append(line)
+        if "category" in line["facts"]:
+            suites[line["facts"]["category"]].append(line)
     return _summary(lines) | {"suites": {name: _summary(some) for name, some in suites.items()}}

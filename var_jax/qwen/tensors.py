@@ -131,6 +131,15 @@ def fingerprint(tensors: Tensors) -> str:
     return digest.hexdigest()
 
 
+def digest(tensors: Tensors) -> str:
+    """Of every value, which takes about a second a gigabyte."""
+    whole = hashlib.sha256()
+    for name in sorted(tensors):
+        whole.update(name.encode())
+        whole.update(np.ascontiguousarray(tensors[name].read()).view(np.uint8).data)
+    return whole.hexdigest()
+
+
 def place(tensor: Tensor, placement: NamedSharding, dtype: DTypeLike) -> jax.Array:
     whole = tensor.read()
     placed = jax.make_array_from_callback(tensor.shape, placement, lambda at: np.asarray(whole[at], dtype))

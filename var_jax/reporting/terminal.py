@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from var_jax.reporting.benchmark_tables import cell, measured, notes
+
 _NAMES = {"cold_start": "cold start", "cold_start_search": "cold start with search", "var": "VAR"}
 
 
@@ -17,8 +19,24 @@ def table(cells: Sequence[Sequence[str]]) -> str:
 
 
 def results_table(results: Mapping[str, Any]) -> str:
-    """A row for each model in `results.json`."""
-    rows = {name: row for name, row in results.items() if isinstance(row, dict)}
+    """The scores in `results.json`: on the config's own data, and then on benchmarks."""
+    rows = {name: row for name, row in results.items() if isinstance(row, dict) and "suites" in row}
+    return "\n\n".join(
+        filter(None, [_own_data(rows) if rows else "", _benchmarks(results) if measured(results) else ""])
+    )
+
+
+def _benchmarks(results: Mapping[str, Any]) -> str:
+    cells = [["benchmark", "model", "items", "metric", "percent [95%]", "from the base", "tokens"]]
+    for name in next(iter(measured(results).values())):
+        for row, scores in measured(results).items():
+            each, tokens = scores[name], scores[name]["tokens"]
+            figures = [cell(each, each["headline"]), cell(each, "difference", "+"), f"{tokens:.0f}" if tokens else "-"]
+            cells.append([each["benchmark"], _NAMES.get(row, row), str(each["items"]), each["headline"], *figures])
+    return "\n".join([table(cells), "", *map(printable, notes(results))])
+
+
+def _own_data(rows: Mapping[str, Any]) -> str:
     suites = list(next(iter(rows.values()))["suites"])
 
     def estimate(row: Mapping[str, Any], name: str) -> str:
@@ -26,7 +44,7 @@ def results_table(results: Mapping[str, Any]) -> str:
 
     cells = [["", "items", "accuracy [95%]", "IoU [95%]", "tokens", *map(printable, suites)]]
     for name, row in rows.items():
-        overall = [str(row["items"]), estimate(row, "accuracy"), estimate(row, "iou"), f"{row['tokens']:.0f}"]
+        overall = [str(row["items"]), estimate(row, "accuracy"), estimate(row, "iou"), f"{row['tokens'] or 0:.0f}"]
         by_suite = (estimate(row["suites"][suite], "accuracy").split()[0] for suite in suites)
         cells.append([_NAMES.get(name, name), *overall, *by_suite])
     return "\n".join(
@@ -36,7 +54,7 @@ def results_table(results: Mapping[str, Any]) -> str:
 
 def _notes(name: str, row: Mapping[str, Any]) -> Iterator[str]:
     if row.get("unjudged"):
-        yield f"{name}: the judge failed on {row['unjudged']} items, which the accuracy leaves out."
+        yield f"{name}: the judge or the endpoint failed on {row['unjudged']} items, which the accuracy leaves out."
     if "planted" in row:
         rates = (f"a {kind.replace('_', ' ')} {each['rate']:.3f}" for kind, each in row["planted"].items())
         yield f"{name}: backtracks after {', '.join(rates)}."

@@ -44,28 +44,25 @@ def require_gradable(record: Record, has_judge: bool) -> None:
         )
 
 
+def case_for(attempt: Attempt) -> Case | None:
+    """What a judge would be asked. None if exact matching settles it."""
+    record, answer = attempt
+    if not answer or not is_judged(record) or matches(answer, record.answer):
+        return None
+    return Case(AGREEMENT, {"question": record.query.question, "reference": record.answer, "candidate": answer})
+
+
 def grades(attempts: Sequence[Attempt], judge: Judge | None) -> Iterator[bool | None]:
     """None where the judge failed. It works in the background until the grades are read."""
     exact = [matches(answer, record.answer, record.query.options) for record, answer in attempts]
     if not judge:
         return iter(exact)
-    is_open = [
-        not hit and is_judged(record) and bool(answer) for hit, (record, answer) in zip(exact, attempts, strict=True)
-    ]
-    cases = [
-        agreement(record.query.question, record.answer, answer)
-        for (record, answer), asked in zip(attempts, is_open, strict=True)
-        if asked
-    ]
-    verdicts = (verdict and verdict == "CORRECT" for verdict in judge.verdicts(cases))
-    return (next(verdicts) if asked else hit for hit, asked in zip(exact, is_open, strict=True))  # type: ignore[misc]
-
-
-def agreement(question: str, reference: str, candidate: str) -> Case:
-    return Case(AGREEMENT, {"question": question, "reference": reference, "candidate": candidate})
+    cases = list(map(case_for, attempts))
+    verdicts = (verdict == "CORRECT" if verdict else None for verdict in judge.verdicts(list(filter(None, cases))))
+    return (next(verdicts) if case else hit for hit, case in zip(exact, cases, strict=True))
 
 
 def require_awake(judge: Judge) -> None:
     """One question, so that a wrong address or key shows before any work is done."""
-    if not judge.ask(agreement("What animal is it?", "It is a cat.", "a cat")):
+    if not judge.ask(Case(AGREEMENT, {"question": "What animal is it?", "reference": "A cat.", "candidate": "a cat"})):
         raise judge.failure("on a first question")

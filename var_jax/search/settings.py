@@ -8,6 +8,7 @@ from var_jax.search.validators import VALIDATORS
 from var_jax.trajectory.grammar import MAX_NUMBER, MIN_TOKENS
 
 MAX_TOKENS = 65_536
+SPEED_ONLY = ("rows", "rows_per_prompt", "slice_tokens")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -45,6 +45,13 @@ def block(text: str, name: str) -> str | None:
     return content if opened and closed else None
 
 
+def answer_in(text: str) -> str:
+    """The answer block of a reply in plain text or, if it has none, all that follows its thinking."""
+    if (answer := block(text, "answer")) is None:
+        answer = "" if "<answer>" in text else text.rpartition("</think>")[2]
+    return "" if "<think>" in answer else answer.strip()  # It was cut off while it thought.
+
+
 def read_trace(text: str) -> list[Vertex]:
     """A well-formed reply as vertices. Free-text reasoning becomes a node a line."""
     match = _REPLY.fullmatch(text)
@@ -78,9 +85,7 @@ def reply_at(vertices: Sequence[Vertex], leaf: int, stop: Stop) -> Reply:
     """The reply whose path ends at `leaf`. Only a plain vertex is read as text: in a search, tags are ids."""
     last = vertices[leaf]
     if last.role == Role.PLAIN:
-        answer = block(last.text, "answer")
-        if answer is None:
-            answer = "" if "<answer>" in last.text else last.text.rpartition("</think>")[2]
+        answer = answer_in(last.text)
         perception = read_evidence(block(last.text, "visual_perception") or "")
     else:
         answer = last.content if last.role == Role.ANSWER else ""

@@ -21,6 +21,7 @@ Digests = Mapping[str, Mapping[str, str]]  # For each stage, by the name of the 
 # These say how the work is laid out and saved, not what it is. They may change between the launches of a run.
 _MAY_CHANGE = re.compile(
     r"config\.(mesh|checkpoints|recipe|judge\.(?!model).+|search\.(rows|rows_per_prompt|slice_tokens)"
+    r"|evaluation\.(benchmarks|sources|images|baselines|table|endpoint)"  # Replies are kept by all that they came from.
     r"|\w+\.(row_tokens|rows_per_device|remat|remat_keeps))"
 )
 
@@ -47,10 +48,12 @@ def check_free(workdir: Path, command: str, settings: RunSettings) -> None:
     """Refuses a folder that holds another run, or files that this run would overwrite."""
     if (workdir / files.CONFIG).exists():
         old, new = files.read_json(workdir / files.CONFIG), {"command": command, **_as_json(settings)}
+        if command == "evaluate":  # There a judge shapes no weights, so one may be added or changed.
+            old["judge"] = new["judge"]
         changes = _differences(old, new, _as_json(RunSettings()), "config")
         require(not changes, f"{workdir} holds another run ({'; '.join(changes[:3])}); choose another workdir")
     else:
-        ours = (files.RESULTS, files.INPUTS, METRICS, "checkpoints", "models", "predictions")
+        ours = (files.RESULTS, files.INPUTS, METRICS, "checkpoints", "models", "predictions", "tables")
         taken = [name for name in ours if (workdir / name).exists()]
         require(not taken, f"{workdir} already holds {', '.join(taken)}; choose another workdir")
 

@@ -10,7 +10,7 @@ from var_jax.errors import require
 from var_jax.reporting.terminal import outline, printable, recovery, results_table
 from var_jax.storage import Path
 from var_jax.workflows import models
-from var_jax.workflows.evaluate import read_predictions
+from var_jax.workflows.evaluation.run import read_predictions
 from var_jax.workflows.settings import RunSettings
 from var_jax.workflows.sources import open_source
 from var_jax.workflows.train import train

@@ -22,6 +22,8 @@ from var_jax.training.cold_start import demonstration
 from var_jax.workflows import footprint, models
 from var_jax.workflows import workdir as files
 from var_jax.workflows.claim import Digests
+from var_jax.workflows.evaluation import tasks
+from var_jax.workflows.evaluation.tasks import Task
 from var_jax.workflows.judging import open_judge
 from var_jax.workflows.settings import SCENES, RunSettings
 from var_jax.workflows.sources import identity, open_source, require_exists
@@ -33,6 +35,7 @@ class Inputs(NamedTuple):
     data: dict[str, Records]  # By the group of settings that names it.
     digests: dict[str, str]  # By the data's own name.
     judge: Judge | None
+    tasks: dict[str, Task]  # Of the evaluation.
 
 
 def preflight(settings: RunSettings, workdir: Path, *, may_write: bool = True) -> Inputs:
@@ -50,24 +53,19 @@ def preflight(settings: RunSettings, workdir: Path, *, may_write: bool = True) -
     hosts.on_first(_check_disk, footprint.disk(settings, config), workdir)
 
     ruler, cache = Processor(tokenizer, config.vision, settings.limits).ruler, workdir if may_write else None
-    graded = [name for name in sources if name != "cold_start"]
-    ends = {name: (list(settings.stages) or [name])[-1] if name == "validation" else name for name in graded}
-    judge = (
-        open_judge(settings.judge, cache) if any(not files.is_finished(workdir, end) for end in ends.values()) else None
-    )
+    judge = open_judge(settings.judge, cache)
     opened = {source: open_source(source, ruler, cache) for source in dict.fromkeys(sources.values())}
-    for source, (records, _) in opened.items():
-        is_graded = source in [sources[name] for name in graded]
-        for record in each(records):
-            if is_graded:
-                require_gradable(record, has_judge=bool(settings.judge.url))
-            if source == sources.get("cold_start") or (
-                settings.evaluation.planted and source == sources.get("evaluation")
-            ):
-                with located(record.query.name):
-                    demonstration(record)
-    data = {name: opened[source].records for name, source in sources.items()}
-    return Inputs(config, fingerprint, data, {source: each.digest for source, each in opened.items()}, judge)
+    for source in dict.fromkeys(sources[name] for name in ("grpo", "validation") if name in sources):
+        for record in each(opened[source].records):
+            require_gradable(record, has_judge=bool(judge))
+    for record in each(opened[sources["cold_start"]].records) if "cold_start" in sources else ():
+        with located(record.query.name):
+            demonstration(record)
+    data, digests = (
+        {name: opened[source].records for name, source in sources.items()},
+        {source: each.digest for source, each in opened.items()},
+    )
+    return Inputs(config, fingerprint, data, digests, judge, tasks.open_tasks(settings, ruler, cache, opened))
 
 
 def _check_settings(settings: RunSettings) -> None:
@@ -92,6 +90,7 @@ def _check_settings(settings: RunSettings) -> None:
     for name in settings.sources:
         for reference in settings.functions_of(name):
             functions.load(reference)
+    tasks.fetch(settings.evaluation)
 
 
 def _check_disk(needs: dict[str, footprint.Disk], workdir: Path) -> None:

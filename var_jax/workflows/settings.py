@@ -15,6 +15,7 @@ from var_jax.training.cold_start import ColdStartSettings
 from var_jax.training.grpo_settings import GrpoSettings
 from var_jax.training.optimizer import OptimizerSettings
 from var_jax.training.trainer import TrainSettings
+from var_jax.workflows.evaluation.settings import EvaluationSettings
 from var_jax.workflows.recipe.settings import RecipeSettings
 
 Settings = TypeVar("Settings")
@@ -35,12 +36,6 @@ class PretrainSettings(TrainSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(not self.lora.rank, "a model from scratch has nothing for LoRA to adapt")
-
-
-@dataclasses.dataclass(frozen=True)
-class EvaluationSettings:
-    data: str = ""  # Empty skips the stage.
-    planted: int = 0  # In so many records' traces wrong steps are planted, to count the backtracks after them.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,13 +1,10 @@
 """Opens the data that a run names: the scenes, a prepared data set, or raw data, which is checked on the way."""
 
-import atexit
-import contextlib
 import dataclasses
 import functools
 import hashlib
 import pathlib
 import re
-import tempfile
 from typing import NamedTuple
 
 import jax
@@ -17,7 +14,7 @@ from var_jax.data.images import stored_size
 from var_jax.data.prompts import Ruler
 from var_jax.data.readers import files
 from var_jax.data.readers.source import Reader, ReadSettings
-from var_jax.data.record import ImageSource, Record, Records, each
+from var_jax.data.record import Record, Records, each
 from var_jax.data.splitting import TRAIN
 from var_jax.errors import UserError, located, require
 from var_jax.storage import Path
@@ -58,19 +55,8 @@ def require_exists(source: str) -> None:
 
 
 @functools.cache
-def _until_exit() -> contextlib.ExitStack:
-    atexit.register((stack := contextlib.ExitStack()).close)
-    return stack
-
-
-@functools.cache
-def _scratch() -> pathlib.Path:
-    return pathlib.Path(_until_exit().enter_context(tempfile.TemporaryDirectory()))
-
-
-@functools.cache
 def _local(folder: Path) -> pathlib.Path:
-    return _until_exit().enter_context(storage.fetched(folder))
+    return storage.until_exit().enter_context(storage.fetched(folder))
 
 
 def open_source(source: str, ruler: Ruler, workdir: Path | None) -> Source:
@@ -80,7 +66,9 @@ def open_source(source: str, ruler: Ruler, workdir: Path | None) -> Source:
 
         level, _, split = source.removeprefix(f"{SCENES}/").partition(":")
         is_own = workdir and not storage.is_remote(workdir) and jax.process_count() == 1
-        return Source(load_scenes(level, split, pathlib.Path(str(workdir if is_own else _scratch()), "data")), source)
+        return Source(
+            load_scenes(level, split, pathlib.Path(str(workdir if is_own else storage.scratch()), "data")), source
+        )
     if found := _prepared(source):
         opened = open_prepared(*found)
         for record in each(opened.records):  # It may have been prepared under other limits, or with no tokenizer.
@@ -105,14 +93,8 @@ def _raw(source: str, ruler: Ruler) -> Source:
     """Records are held with their images' paths, so nothing is copied but images that lie inside a table."""
     reader, records, images = Reader(ReadSettings(source=source), ruler), list[Record](), dict[object, bytes]()
 
-    def as_file(image: ImageSource, digest: bytes) -> ImageSource:
-        if isinstance(image, bytes):
-            (file := _scratch() / digest.hex()).write_bytes(image)
-            return file
-        return image
-
     for record, _, digests, _ in reader:
-        paths = tuple(map(as_file, record.query.images, digests))
+        paths = tuple(map(storage.spooled, record.query.images))
         images |= zip(paths, digests, strict=True)
         records.append(dataclasses.replace(record, query=dataclasses.replace(record.query, images=paths)))
     tables = map(storage.file_digest, reader.files.tables.values())

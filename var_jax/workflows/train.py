@@ -18,7 +18,9 @@ from var_jax.training.checkpoints import Checkpoints, saved_steps
 from var_jax.training.logbook import Logbook
 from var_jax.workflows import claim, models, stages
 from var_jax.workflows import workdir as files
-from var_jax.workflows.evaluate import evaluate_rows, validate
+from var_jax.workflows.evaluation import tasks
+from var_jax.workflows.evaluation.run import Entrant, evaluate_all, validate
+from var_jax.workflows.evaluation.settings import ModelSettings
 from var_jax.workflows.preflight import Inputs, digests, preflight
 from var_jax.workflows.settings import RunSettings
 
@@ -35,11 +37,13 @@ def train(settings: RunSettings, place: str | os.PathLike[str]) -> dict[str, Any
             if not files.is_finished(workdir, name):
                 _run_stage(name, latest, inputs, settings, workdir)
             made[name] = latest = str(files.model_folder(workdir, name))
-        if not settings.evaluation.data:
+        if not settings.evaluation.is_wanted:
             return {}
-        if not files.is_finished(workdir, "evaluation"):
-            _evaluate(made, inputs, settings, workdir)
-        return files.read_json(workdir / files.RESULTS)
+        earlier = files.read_json(workdir / files.RESULTS) if files.is_finished(workdir, "evaluation") else {}
+        # Benchmarks may have been added, and verdicts may have failed. No reply is decoded twice.
+        if earlier and not settings.evaluation.benchmarks and not any(row.get("unjudged") for row in earlier.values()):
+            return earlier
+        return _evaluate(made, inputs, settings, workdir)
 
 
 def _run_stage(name: str, model: str, inputs: Inputs, settings: RunSettings, workdir: Path) -> None:
@@ -54,8 +58,8 @@ def _run_stage(name: str, model: str, inputs: Inputs, settings: RunSettings, wor
     if hosts.on_first(_clear_if_unsaved, folder) and origin:
         models.save(Contents.of(trainer.policy), partial, folder, trained=[])  # What makes a checkpoint a model.
 
-    records = inputs.data.get("validation") if origin else None
-    held_out = functools.partial(validate, records=records, settings=settings, judge=inputs.judge)
+    task = tasks.of_records("", inputs.data["validation"]) if origin and "validation" in inputs.data else None
+    held_out = functools.partial(validate, task=task, settings=settings, judge=inputs.judge)
     with loop.deferring_sigterm() as told_to_stop:
         with contextlib.closing(Checkpoints(folder, settings.checkpoints)) as checkpoints:
             loop.resume(trainer, checkpoints)
@@ -75,18 +79,15 @@ def _clear_if_unsaved(folder: Path) -> bool:
     return is_new
 
 
-def _evaluate(made: Mapping[str, str], inputs: Inputs, settings: RunSettings, workdir: Path) -> None:
+def _evaluate(made: Mapping[str, str], inputs: Inputs, settings: RunSettings, workdir: Path) -> dict[str, Any]:
     rows = {
         "base": ("pretrain", settings.search),
         "cold_start": ("cold_start", dataclasses.replace(settings.search, backtrack=False)),
         "cold_start_search": ("cold_start", settings.search),
         "var": ("grpo", settings.search),
     }
-    results: dict[str, Any] = {}
-    for stage, name in made.items():
-        with models.opened(name) as model:
-            searches = {row: search for row, (after, search) in rows.items() if after == stage}
-            results |= evaluate_rows(
-                model.contents, searches, inputs.data["evaluation"], settings, workdir, inputs.judge
-            )
-    hosts.on_first(files.write_json, workdir / files.RESULTS, results)
+    entrants = [
+        Entrant(ModelSettings(model=model), {row: search for row, (after, search) in rows.items() if after == stage})
+        for stage, model in made.items()
+    ]
+    return evaluate_all(entrants, inputs.tasks, settings, workdir, inputs.judge)

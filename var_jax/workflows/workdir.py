@@ -5,7 +5,9 @@ inputs.json            digests of the model, data and functions that each stage 
 metrics.jsonl          a line a step; the same curves are under tensorboard/
 checkpoints/STAGE/N/   the training state after step N
 models/STAGE/          each finished stage's policy
-predictions/ROW.jsonl  each evaluated reply, with its tree
+predictions/ROW.jsonl  each evaluated reply, with its tree; a benchmark's are in ROW/NAME.jsonl
+replies/, verdicts/    what models and the judge have said, so that none is asked twice
+tables/                the benchmarks' scores as Markdown, LaTeX and CSV
 results.json           the scores
 """
 
@@ -46,8 +48,8 @@ def checkpoint_folder(workdir: Path, stage: str) -> Path:
     return workdir / "checkpoints" / stage
 
 
-def predictions_file(workdir: Path, row: str) -> Path:
-    return workdir / "predictions" / f"{row}.jsonl"
+def predictions_file(workdir: Path, row: str, benchmark: str = "") -> Path:
+    return workdir / "predictions" / (f"{row}/{benchmark}.jsonl" if benchmark else f"{row}.jsonl")
 
 
 def is_finished(workdir: Path, stage: str) -> bool:

@@ -14,7 +14,7 @@ from var_jax.data.conventions import Convention, to_pixels
 from var_jax.data.images import Frame, Size, checked_size
 from var_jax.data.prompts import MAX_IMAGES, Ruler
 from var_jax.data.readers.draft import Draft, Fault, because
-from var_jax.data.readers.tables import MAX_RECORD_CHARACTERS, TOO_LONG
+from var_jax.data.readers.tables import MAX_RECORD_CHARACTERS, too_long
 from var_jax.data.record import LETTERS, ImageSource, Record
 from var_jax.data.traces import boxes_in, move_boxes
 from var_jax.errors import require
@@ -83,7 +83,7 @@ def _check_text(record: Record) -> None:
     query, replies = record.query, [record.answer, record.trace or "", *record.wrong_traces]
     text = "".join([query.question, *query.options, *replies, json.dumps(record.extras, ensure_ascii=False)])
     with because("too long"):
-        require(len(text) < MAX_RECORD_CHARACTERS, TOO_LONG)
+        require(len(text) < MAX_RECORD_CHARACTERS, too_long(MAX_RECORD_CHARACTERS))
         longest = f"an answer or a trace must stay under {MAX_REPLY_CHARACTERS:,} characters"
         require(max(map(len, replies)) < MAX_REPLY_CHARACTERS, longest)
         require(len(query.images) <= MAX_IMAGES, f"{len(query.images)} images exceed the limit of {MAX_IMAGES}")

@@ -17,7 +17,7 @@ from var_jax import meter
 from var_jax.data.prompts import Ruler
 from var_jax.data.readers.source import ReadSettings
 from var_jax.data.record import each
-from var_jax.evaluation.predict import predict
+from var_jax.evaluation.predict import sample
 from var_jax.qwen.lora import LoraSettings
 from var_jax.qwen.policy import Policy
 from var_jax.search.settings import SearchSettings
@@ -66,8 +66,11 @@ def _ask(policy: Policy, records: RandomRecords, settings: RunSettings) -> Itera
 
 def _evaluate(policy: Policy, records: RandomRecords, settings: RunSettings) -> Iterator[Report]:
     queries = [record.query for record in each(records)]
-    for seed in itertools.count():
-        spent = sum(reply.tokens_spent for _, reply in predict(policy, queries, settings.search, seed))
+    seeds = itertools.count()
+    while True:
+        spent = sum(
+            reply.tokens_spent for _, reply in sample(policy, queries, settings.search, lambda _: (next(seeds),))
+        )
         yield {"reply_tokens": spent / len(queries)}
 
 

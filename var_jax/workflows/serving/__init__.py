@@ -1,0 +1,1 @@
+"""`serve`: the search behind an OpenAI-compatible endpoint."""
