@@ -6,7 +6,7 @@ from setuptools import find_packages, setup
 
 setup(
     name="var-jax",
-    version="0.5.0",
+    version="0.4.0",
     description="Visual Attention Reasoning in JAX: Qwen2.5-VL, SFT, GRPO and a tree search that backtracks.",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

@@ -19,6 +19,7 @@ from tests.servers import Endpoint, completion, hub, serving
 from var_jax.errors import UserError
 from var_jax.evaluation.benchmarks import BENCHMARKS
 from var_jax.qwen import checkpoint
+from var_jax.reporting.capabilities import capabilities
 from var_jax.reporting.paper import TABLES
 from var_jax.reporting.terminal import results_table
 from var_jax.workflows.evaluation import answering
@@ -125,6 +126,11 @@ def test_the_notes_on_the_paper_are_true_of_its_figures():
         "Cla": 79.8,
         "LLa": 52.6,
     }
+    safety = {
+        model: capabilities(dict(zip(one.benchmarks, row, strict=True)))["Safety and hallucination"]
+        for model, row in one.rows.items()
+    }
+    assert sorted(safety, key=safety.get)[1] == "LLaVA-OneVision-7B"
     for figure, items in ((one.rows["VAR-7B"][4], 191), (two.rows["VAR-7B"][5], 150)):
         assert all(abs(100 * right / items - figure) > 0.1 for right in range(items))
 

@@ -73,7 +73,7 @@ def self_contained(benchmark: Benchmark, rows: Sequence[Row]) -> tuple[list[Item
         items = list(map(_our_item, rows))
         require(len({item.name for item in items}) == len(items), f"{rows[0].file} has an item twice")
         return items, _replies(rows, ())
-    with located("without --annotations, the predictions must hold the labels"):
+    with located("with no --annotations, each row must hold its item"):
         items, origins = loading.items_in(benchmark, rows)
         column = f"the column `{benchmark.gold_column}` is missing"
         require(not benchmark.is_withheld(items[0]), f"{rows[0].place}: {column}; it has {list(rows[0].cells)}")

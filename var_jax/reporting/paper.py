@@ -49,6 +49,8 @@ TABLES = {
             "their rows give 75.5, 79.8 and 52.6.",
             "Its MMBench is 69.2 for the base and 78.5 for VAR here, but 70.3 and 79.5 in its Table 2.",
             "Its V* of 90.3 is not a whole number of the 191 items.",
+            "It calls the capabilities decoupled, with LLaVA-OneVision at the top for safety. In its own table they go "
+            "together (see figure3.png), and that model is second to last.",
             "Its text has VAR coming close to the 32B on HallusionBench; its table has VAR 7.4 ahead.",
         ),
     ),

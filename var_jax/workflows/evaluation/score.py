@@ -50,7 +50,8 @@ def score(
         judge.require_enough(sum(line["failed"] == "judge" for line in lines), len(lines))
     scores, _ = scored(benchmark, lines)
     failed = scores["unjudged"] + scores["unanswered"]
-    require("no_score" not in scores, f"there is no score: {scores.get('no_score')}; see --help")
+    lacking = "--judge_url and --judge_model" if scores["unjudged"] else "--annotations"
+    require("no_score" not in scores, f"there is no score, as {scores.get('no_score')}; give {lacking}")
     require(
         judge or failed <= judging.max_failed * len(lines),
         f"there is no score: {failed} of {len(lines)} items lack a reply or a verdict",
