@@ -1,8 +1,10 @@
 import json
+import random
 
 import pytest
 
 from tests.sources import read, write
+from var_jax.data.readers.fields import as_list
 from var_jax.errors import UserError
 from var_jax.trajectory.reply import Box
 
@@ -44,6 +46,14 @@ def test_no_boxes_differs_from_never_annotated(folder):
 )
 def test_ordinary_variants_read_the_same(folder, name, content):
     assert read(write(folder / name, content)) == read(write(folder / "clean.jsonl", [ROW]))
+
+
+def test_any_list_of_text_comes_back_from_its_repr_and_from_json():
+    rng = random.Random(0)
+    for _ in range(2000):
+        texts = ["".join(rng.choices("a'\"\\ ()[],x\n\t\xa0\u200b\U000e0001é$/", k=rng.randrange(8))) for _ in range(3)]
+        assert as_list(repr(texts)) == as_list(repr(tuple(texts))) == as_list(json.dumps(texts)) == texts
+    assert as_list(r"['\$5']") == ["\\$5"]
 
 
 def test_a_list_as_pandas_writes_it_is_read_and_never_run(folder):

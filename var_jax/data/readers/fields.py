@@ -12,21 +12,27 @@ from var_jax.data.record import ImageSource
 from var_jax.errors import require
 from var_jax.trajectory.reply import Box
 
-# What Python's repr, and so pandas, writes differently from JSON: strings in single quotes, and tuples.
-_REPR = re.compile(r"""'((?:[^'\\]|\\.)*+)'?|"(?:[^"\\]|\\.)*+"?|[()]""", re.S)
+# What Python's repr, and so pandas, writes differently from JSON: tuples, single quotes, and some escapes.
+_REPR = re.compile(r"""'((?:[^'\\]|\\.)*+)'?|"((?:[^"\\]|\\.)*+)"?|[()]""", re.S)
+_ESCAPE = re.compile(r""""|\\(?:x([0-9a-f]{2})|U(000[0-9a-f]{5})|(["\\/bfnrtu])|('))?""")
+
+
+def _unescaped(match: re.Match[str]) -> str:
+    code, kept, quote = match[1] or match[2], match[3], match[4]
+    return match[0] if kept else quote or json.dumps(chr(int(code, 16)) if code else match[0])[1:-1]
 
 
 def _as_json(match: re.Match[str]) -> str:
-    if match[1] is None:
-        return {"(": "[", ")": "]"}.get(match[0], match[0])
-    return '"' + match[1].replace("\\'", "'").replace('"', '\\"') + '"'
+    if not match.lastindex:
+        return {"(": "[", ")": "]"}[match[0]]
+    return f'"{_ESCAPE.sub(_unescaped, match[match.lastindex])}"'
 
 
 def as_list(value: Any) -> Any:
     """The list that a text spells. Anything else is returned as it is."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "(")):
-        with contextlib.suppress(ValueError):
-            return json.loads(_REPR.sub(_as_json, value))
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(_REPR.sub(_as_json, value), strict=False)
     return value
 
 

@@ -77,7 +77,7 @@ def _cvbench(title: str, sizes: tuple[int, ...], *parts: str) -> Benchmark:
         title=title,
         split="test",
         hub="nyu-visionx/CV-Bench",
-        files=("*test*.parquet",),
+        files=("*test_2d.parquet|*test_3d.parquet", "*test*.parquet"),
         sizes=sizes,
         items=functools.partial(_cv_items, parts),
         metrics=_cv_metrics,

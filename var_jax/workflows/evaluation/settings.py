@@ -31,7 +31,8 @@ def _for_each_benchmark() -> ByBenchmark:
 
 def task_name(benchmark: str) -> str:
     """A benchmark's key or, for a user's own data, its file's name."""
-    return known_as(benchmark) or re.sub(r"[^\w-]+", "_", pathlib.PurePath(benchmark).stem)
+    own = re.sub(r"[^\w-]+", "_", pathlib.PurePath(benchmark).stem)
+    return known_as(benchmark) or (f"own_{own}" if known_as(own) or own in ("", "data") else own)
 
 
 @dataclasses.dataclass(frozen=True)

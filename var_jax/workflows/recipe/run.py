@@ -23,6 +23,7 @@ from var_jax.qwen.checkpoint import Contents
 from var_jax.rewards.grading import HOW_TO_JUDGE, require_an_option
 from var_jax.storage import Path
 from var_jax.workflows import models, prepared, sources
+from var_jax.workflows.evaluation import tasks
 from var_jax.workflows.judging import open_judge
 from var_jax.workflows.lock import locked
 from var_jax.workflows.prepare import write_source
@@ -78,6 +79,7 @@ def follow(settings: RunSettings, images: str = "", *, overwrite: bool = False) 
         )
         if settings.evaluation.data and not sources.identity(settings.evaluation.data).startswith(str(folder)):
             sources.require_exists(settings.evaluation.data)
+        tasks.fetch(settings.evaluation)
         steps, read = _Steps(settings, folder, model, overwrite), {}
         for name, source in given.items():
             yield (step := steps.read(name, source))
