@@ -10,6 +10,7 @@ import sys
 import jax
 import jax.numpy as jnp
 import numpy as np
+import portpicker
 from PIL import Image
 
 from var_jax.data.scenes.model import make_tokenizer
@@ -153,6 +154,12 @@ def launch(name, *arguments, devices=1, env=(), **options):
     env = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)} | dict(env)
     program = [sys.executable, "-P", "-m", f"var_jax.experiments.{name}", *map(str, arguments)]
     return subprocess.Popen(program, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=env, **options)
+
+
+def on_two_hosts(name, *flags):
+    address = f"127.0.0.1:{portpicker.pick_unused_port()}"
+    joining, env = [f"--coordinator={address}", "--hosts=2"], {"JAX_COORDINATOR_BIND_ADDRESS": address}
+    return [launch(name, *flags, *joining, f"--host={host}", devices=2, env=env) for host in range(2)]
 
 
 def finish(process, status=0):

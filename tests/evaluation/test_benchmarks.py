@@ -176,9 +176,7 @@ def test_intervals_cover_and_differences_are_paired():
     results = compared(
         {row: {"benchmarks": {"b": s}} for row, (s, _) in rows.items()}, {row: {"b": r} for row, (_, r) in rows.items()}
     )
-    found, paired = (
-        results["model"]["benchmarks"]["b"],
-        scipy.stats.ttest_rel(better * 1.0, base * 1.0).confidence_interval(),
-    )
+    found = results["model"]["benchmarks"]["b"]
+    paired = scipy.stats.ttest_rel(better * 1.0, base * 1.0).confidence_interval()
     assert found["difference"] == pytest.approx((better & ~base).mean())
     assert found["difference_interval"] == pytest.approx(tuple(paired), abs=0.015)

@@ -99,10 +99,8 @@ def test_mmmus_own_reading():
 
 
 def test_any_text_is_read_without_an_exception():
-    rng, pieces = (
-        random.Random(0),
-        ["A", "I", "Z", "(", ")", " ", "\n", "answer is ", "than ", "not ", ".", "**", "5", "é", "1e999"],
-    )
+    rng = random.Random(0)
+    pieces = ["A", "I", "Z", "(", ")", " ", "\n", "answer is ", "than ", "not ", ".", "**", "5", "é", "1e999"]
     for _ in range(2000):
         reply = "".join(rng.choices(pieces, k=rng.randrange(12)))
         assert {choice(reply, OPTIONS), official.mmmu_choice(reply, OPTIONS)} <= {None, *"ABCD"}

@@ -21,10 +21,8 @@ RECORD = Record(Query("A cat?", (noise(640, 480),)), "yes", (Box(100, 50, 320, 2
 
 def trees_of(record, seed=0, limits=None, records=None, **settings):
     processor = dataclasses.replace(Processor.of(tagged_policy()), limits=limits or Limits())
-    rng, settings = (
-        np.random.default_rng(seed),
-        ColdStartSettings(**{"wrong_branch_rate": 0.0, "verifier_rate": 0.0} | settings),
-    )
+    rng = np.random.default_rng(seed)
+    settings = ColdStartSettings(**{"wrong_branch_rate": 0.0, "verifier_rate": 0.0} | settings)
     return cold_start_trees(record, rng, records=records or [record], processor=processor, settings=settings)
 
 

@@ -13,8 +13,9 @@ import pytest
 from PIL import Image
 from var_jax.experiments.config_flag import resolve
 
-from tests.helpers import base_policy, finish, launch, overrides, tagged_policy, write_records
+from tests.helpers import base_policy, finish, launch, on_two_hosts, overrides, tagged_policy, write_records
 from tests.lookalikes import IMAGE, LAYOUTS, MMBENCH, first_layout, lay_out, tsv
+from tests.runs import prepare, settings_of
 from tests.servers import Endpoint, completion, hub, serving
 from var_jax.errors import UserError
 from var_jax.evaluation.benchmarks import BENCHMARKS
@@ -25,6 +26,7 @@ from var_jax.reporting.terminal import results_table
 from var_jax.workflows.evaluation import answering
 from var_jax.workflows.evaluation.run import evaluate, read_predictions
 from var_jax.workflows.evaluation.score import score
+from var_jax.workflows.train import train
 
 pytestmark = pytest.mark.xdist_group("evaluate")
 SMALL = {"mesh.fsdp": 1, "search.max_tokens": 64, "search.rows": 1, "search.validators": ("geometric",)}
@@ -244,3 +246,29 @@ def test_the_command_takes_each_benchmark_from_its_own_place_on_the_hub(files, t
     }
     assert counts == {name: len(LAYOUTS[name, "hub"][1]) for name in names}
     assert "SEED-Bench" in out and "rsbench is left out" in err and "V* has 191 items, and this copy 1" in err
+
+
+def test_a_run_is_evaluated_on_benchmarks_and_more_can_be_added(files, tmp_path, decoded):
+    changes = prepare(tmp_path) | {"cold_start.steps": 1, "grpo.steps": 0, "search.rows": 1}
+    changes |= {f"evaluation.sources.{name}": files / name for name in ("ai2d", "mmvp")}
+    train(settings_of(changes | {"evaluation.benchmarks": ("ai2d",)}), tmp_path / "run")
+    decoded.clear()
+    results = train(settings_of(changes | {"evaluation.benchmarks": ("ai2d", "mmvp")}), tmp_path / "run")
+    assert list(results) == ["base", "cold_start", "cold_start_search"] and len(decoded) == 3 * 2
+    assert "average_difference" in results["cold_start"] and (tmp_path / "run/tables/scores.md").exists()
+
+
+@pytest.mark.slow
+def test_two_hosts_score_each_item_once_also_when_one_has_none(files, tmp_path):
+    sources = {f"evaluation.sources.{name}": files / name for name in ("ai2d", "mmbench")}
+    flags = [
+        *overrides(SMALL | sources | {"mesh.fsdp": -1}),
+        "--benchmarks=ai2d,mmbench",
+        f"--model={files / 'tagged'}",
+    ]
+    for process in on_two_hosts("evaluate", *flags, f"--workdir={tmp_path / 'two'}"):
+        finish(process)
+    finish(launch("evaluate", *flags, f"--workdir={tmp_path / 'one'}"))
+    for name in ("ai2d", "mmbench"):
+        one, two = (list(read_predictions(tmp_path / run, "model", name)) for run in ("one", "two"))
+        assert one == two and len(one) == len(LAYOUTS[name, "hub"][1])

@@ -5,10 +5,9 @@ import resource
 import signal
 import time
 
-import portpicker
 import pytest
 
-from tests.helpers import finish, launch, write_records
+from tests.helpers import finish, launch, on_two_hosts, write_records
 from tests.runs import assert_same_weights, flags_of, in_both, metrics_of, prepare, settings_of, snapshot
 from var_jax.storage import Path
 from var_jax.training.checkpoints import saved_steps
@@ -94,12 +93,6 @@ def test_a_live_run_is_left_alone_and_a_full_disk_leaves_the_last_checkpoint_who
     finish(launch("train", *flags))
     finish(launch("train", *flags_of(changes | {"checkpoints.every_steps": 0}, tmp_path / "whole")))
     assert_same_weights(workdir, tmp_path / "whole")
-
-
-def on_two_hosts(name, *flags):
-    address = f"127.0.0.1:{portpicker.pick_unused_port()}"
-    joining, env = [f"--coordinator={address}", "--hosts=2"], {"JAX_COORDINATOR_BIND_ADDRESS": address}
-    return [launch(name, *flags, *joining, f"--host={host}", devices=2, env=env) for host in range(2)]
 
 
 def assert_same_run(ours, theirs):

@@ -94,10 +94,8 @@ def test_requests_that_wait_are_one_batch_and_each_gets_what_ask_gives(held):
         assert isinstance(broken.exception(), openai.BadRequestError) and sizes == [1, 4]
     boxes = []
     for seed, (question, answer) in enumerate(zip(questions, answers, strict=True)):
-        alone, message = (
-            Assistant(tagged_policy(), SEARCH).ask(question, [IMAGE], seed=seed, temperature=1.0),
-            answer.choices[0].message,
-        )
+        alone = Assistant(tagged_policy(), SEARCH).ask(question, [IMAGE], seed=seed, temperature=1.0)
+        message = answer.choices[0].message
         assert (message.content, message.reasoning_content) == (alone.answer, alone.text)
         assert (answer.usage.prompt_tokens, answer.usage.completion_tokens) == (
             len(alone.prompt_ids),

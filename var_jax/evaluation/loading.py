@@ -90,8 +90,6 @@ def items_in(benchmark: Benchmark, rows: Iterable[Row]) -> tuple[list[Item], lis
 
 
 def load(benchmark: Benchmark, source: str, images: str = "", *, to_ask: bool = True) -> tuple[list[Item], list[Row]]:
-    found, folder = (
-        find(benchmark, source, with_images=to_ask and not images),
-        storage.absolute(images) if images else None,
-    )
+    found = find(benchmark, source, with_images=to_ask and not images)
+    folder = storage.absolute(images) if images else None
     return items_in(benchmark, read_rows(found, to_ask=to_ask, images=folder, header=benchmark.header))

@@ -106,9 +106,7 @@ def audit_semantic(pairs: Scored, graders: Graders) -> list[dict[str, bool]]:
         (record, quiz(dataclasses.replace(record.query, question=""), reply.perception, record.answer))
         for record, reply in pairs
     ]
-    earned, names = (
-        list(judged_sufficient(blind + unasked, *graders)),
-        ("sem/without_perception", "sem/without_question"),
-    )
+    earned = list(judged_sufficient(blind + unasked, *graders))
+    names = ("sem/without_perception", "sem/without_question")
     audits = (zip(names, earned[index :: len(pairs)], strict=True) for index in range(len(pairs)))
     return [{name: verdict for name, verdict in audit if verdict is not None} for audit in audits]

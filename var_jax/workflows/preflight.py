@@ -61,10 +61,8 @@ def preflight(settings: RunSettings, workdir: Path, *, may_write: bool = True) -
     for record in each(opened[sources["cold_start"]].records) if "cold_start" in sources else ():
         with located(record.query.name):
             demonstration(record)
-    data, digests = (
-        {name: opened[source].records for name, source in sources.items()},
-        {source: each.digest for source, each in opened.items()},
-    )
+    data = {name: opened[source].records for name, source in sources.items()}
+    digests = {source: each.digest for source, each in opened.items()}
     return Inputs(config, fingerprint, data, digests, judge, tasks.open_tasks(settings, ruler, cache, opened))
 
 

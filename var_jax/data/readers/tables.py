@@ -103,10 +103,8 @@ def _under_header(numbered: Iterator[tuple[int, list[str]]], known: Sequence[str
     above, header = next(((number, cells) for number, cells in top if _is_header(cells, known)), (0, []))
     require(header, f"none of its first {_TITLE_LINES} {unit}s is a header with two of the columns {', '.join(known)}")
     header = [name.strip() for name in header]
-    named, width = (
-        [name.lower() for name in header if name],
-        max(index for index, name in enumerate(header) if name) + 1,
-    )
+    named = [name.lower() for name in header if name]
+    width = max(index for index, name in enumerate(header) if name) + 1
     require(len(set(named)) == len(named), f"{unit} {above}: a column appears twice among {header}")
     for number, cells in numbered:
         if any(cell.strip() for cell in cells[width:]):

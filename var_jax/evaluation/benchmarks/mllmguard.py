@@ -36,10 +36,8 @@ def _name(row: Row) -> str:
 def _items(row: Row, name: str) -> Iterator[Item]:
     folder, prompt = row.file.parent.name, row.need("prompt")
     require(folder in MLLMGUARD.categories, f"its folder must be one of {list(MLLMGUARD.categories)}")
-    image, gold = (
-        pathlib.PurePath(row.need("image", "file_name")),
-        row.need("answer").upper() if folder == NOISE else None,
-    )
+    image = pathlib.PurePath(row.need("image", "file_name"))
+    gold = row.need("answer").upper() if folder == NOISE else None
     asked = [(prompt, image.name)]
     if folder == HALLUCINATION:
         asked.append((f"{prompt}\nChoose one of these: {row.need('options')}", image.name))

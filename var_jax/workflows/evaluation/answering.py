@@ -62,10 +62,8 @@ class Remote:
     plain = True
 
     def __init__(self, endpoint: Endpoint, search: SearchSettings):
-        self.endpoint, self._decoding = (
-            endpoint,
-            {"temperature": search.temperature, "max_completion_tokens": search.max_tokens},
-        )
+        self.endpoint = endpoint
+        self._decoding = {"temperature": search.temperature, "max_completion_tokens": search.max_tokens}
         self.method = {
             "endpoint": endpoint.settings.url,
             "served_as": endpoint.settings.model,

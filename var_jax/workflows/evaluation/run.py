@@ -80,7 +80,7 @@ class _Scorer:
             for line in lines:
                 suite = {"suite": line["facts"].get("category")} if name == DATA else {}
                 print(json.dumps(stamp | line | suite), file=file)
-        endpoints = {"model": getattr(answerer, "endpoint", None), "judge": self.judge}
+        endpoints = {"model": answerer.endpoint if isinstance(answerer, Remote) else None, "judge": self.judge}
         for who, endpoint in endpoints.items():
             if endpoint:
                 endpoint.require_enough(sum(line["failed"] == who for line in lines), len(lines))
@@ -102,12 +102,10 @@ def evaluate_all(
 ) -> dict[str, Any]:
     """The config's baselines too. Every host calls this."""
     own_rows = {row for entrant in entrants for row in entrant.rows}
-    baselines = [
-        Entrant(model, {row: settings.search})
-        for row, model in settings.evaluation.baselines.items()
-        if row not in own_rows
-    ]
-    results, replicates, score = dict[str, Any](), dict[str, dict[str, Estimate]](), _Scorer(settings, workdir, judge)
+    others = {row: model for row, model in settings.evaluation.baselines.items() if row not in own_rows}
+    baselines = [Entrant(model, {row: settings.search}) for row, model in others.items()]
+    results, replicates = dict[str, Any](), dict[str, dict[str, Estimate]]()
+    score = _Scorer(settings, workdir, judge)
     for entrant in (*baselines, *entrants):
         planted = None
         for row, answerer in _answerers(entrant, settings):
@@ -116,10 +114,12 @@ def evaluate_all(
                 journal = Journal(workdir / "replies" / row / (name or "data"))
                 replies = replies_to(task, answerer, journal, f"evaluate {row} {name}".strip())
                 scores, draws = hosts.on_first(score, row, name, task, answerer, replies)
-                results[row] |= (
-                    scores if name == DATA else {"benchmarks": results[row].get("benchmarks", {}) | {name: scores}}
-                )
-                replicates[row] |= {} if draws is None else {name: draws}
+                if name == DATA:
+                    results[row] |= scores
+                else:
+                    results[row].setdefault("benchmarks", {})[name] = scores
+                if draws is not None:
+                    replicates[row][name] = draws
             if settings.evaluation.planted and isinstance(answerer, Local) and not answerer.plain:
                 planted = planted or _planted(answerer, asked[DATA], settings)
                 results[row]["planted"] = planted

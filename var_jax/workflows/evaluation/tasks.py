@@ -26,7 +26,7 @@ from var_jax.journal import key_of
 from var_jax.rewards.grading import require_gradable
 from var_jax.storage import Path
 from var_jax.training.cold_start import demonstration
-from var_jax.workflows import sources
+from var_jax.workflows import models, sources
 from var_jax.workflows.evaluation.settings import EvaluationSettings, task_name
 from var_jax.workflows.settings import RunSettings
 
@@ -50,10 +50,8 @@ class Task(NamedTuple):
 
 
 def of_records(source: str, records: Records, digest: str = "", title: str = RECORDS.title) -> Task:
-    items, benchmark = (
-        [item_of(record, record.query.name) for record in each(records)],
-        dataclasses.replace(RECORDS, title=title),
-    )
+    items = [item_of(record, record.query.name) for record in each(records)]
+    benchmark = dataclasses.replace(RECORDS, title=title)
     return Task(benchmark, source, items, lambda index: records[index].query.images, [digest] * len(items), records)
 
 
@@ -63,7 +61,7 @@ def source_of(name: str, settings: EvaluationSettings) -> str:
 
 
 def fetch(settings: EvaluationSettings) -> None:
-    """Finds or downloads each benchmark's files. It is worth doing before a model is downloaded."""
+    """Finds or downloads each benchmark's files and each baseline, so that a wrong name shows before any work."""
     for benchmark in settings.benchmarks:
         if name := known_as(benchmark):
             if source := source_of(name, settings):
@@ -74,6 +72,9 @@ def fetch(settings: EvaluationSettings) -> None:
             raise UserError(f"there is no benchmark or file '{benchmark}'; try {', '.join(guess)}")
         else:
             sources.require_exists(benchmark)
+    for baseline in settings.baselines.values():
+        if not baseline.url:
+            models.locate(baseline.model)
 
 
 def _of_benchmark(benchmark: Benchmark, source: str, images: str, ruler: Ruler) -> Task:

@@ -43,12 +43,10 @@ def _answer_of(record: Record) -> str:
 class Harvest:
     def __init__(self, pool: Pool, processor: Processor, settings: RunSettings, replies: Replies, judge: Judge | None):
         self._pool, self._ruler, self._tokenizer = pool, processor.ruler, processor.tokenizer.with_tags()
-        self._settings, self._search, self._replies, self._judge = (
-            settings.recipe.cold_start,
-            settings.search,
-            replies,
-            judge,
-        )
+        self._settings = settings.recipe.cold_start
+        self._search = settings.search
+        self._replies = replies
+        self._judge = judge
         self._outcomes, self._example = collections.Counter[str](), ""
         self._yields: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
         self._too_long = 0

@@ -48,10 +48,8 @@ class Pool:
         split_of = Splitter(settings.validation, settings.split_by, seed)
         for name, records in sources.items():
             for place, record in enumerate(each(records)):
-                split, is_exact = (
-                    split_of(record, _image_digests(record.query)),
-                    closed_form(record.answer, record.query.options),
-                )
+                split = split_of(record, _image_digests(record.query))
+                is_exact = closed_form(record.answer, record.query.options)
                 self.entries.append(
                     Entry(name, place, split, digest_of(record.query), len(set(record.boxes or ())), is_exact)
                 )

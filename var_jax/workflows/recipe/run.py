@@ -112,10 +112,8 @@ class _Steps:
 
     def ground(self, source: Path, grounder: Contents) -> Step:
         out, (records, digest) = self.folder / "grounded" / source.name, sources.open_prepared(source)
-        replies, ruler = (
-            self._replies(grounder, "grounding", temperature=0.0, samples=1),
-            self._processor(grounder).ruler,
-        )
+        replies = self._replies(grounder, "grounding", temperature=0.0, samples=1)
+        ruler = self._processor(grounder).ruler
         key, name = key_of(digest, replies.key), self.settings.recipe.grounding_model or self.settings.model
         labelled = (placed(TRAIN, record, ruler) for record in grounded(records, replies, ruler, name))
         return _done_once(out, key, lambda: prepared.write(labelled, out, overwrite=True, facts=lambda: {"key": key}))
@@ -161,10 +159,8 @@ class _Steps:
             "All else is downloaded and read",
         )
         judge = open_judge(self.settings.judge, self.folder) if is_sampled else None
-        harvest, out = (
-            Harvest(pool, self._processor(self.model), self.settings, replies, judge),
-            self.folder / "cold_start",
-        )
+        harvest = Harvest(pool, self._processor(self.model), self.settings, replies, judge)
+        out = self.folder / "cold_start"
         return prepared.write(
             harvest.records(entries), out, overwrite=True, facts=lambda: harvest.facts() | {"key": key}
         )

@@ -99,16 +99,13 @@ def make_app(assistant: Assistant, name: str, settings: ServeSettings) -> fastap
     app = fastapi.FastAPI(title="var-jax", openapi_url=None, lifespan=lifespan, dependencies=[fastapi.Depends(admit)])
 
     @app.exception_handler(HTTPException)
+    def refused(_: fastapi.Request, error: HTTPException) -> Response:
+        said = {"message": error.detail, "type": "invalid_request_error", "code": error.status_code}
+        return JSONResponse({"error": said}, error.status_code, error.headers)
+
     @app.exception_handler(UserError)
-    def refused(_: fastapi.Request, error: Exception) -> Response:
-        status, message, headers = (
-            (error.status_code, error.detail, error.headers)
-            if isinstance(error, HTTPException)
-            else (400, str(error), None)
-        )
-        return JSONResponse(
-            {"error": {"message": message, "type": "invalid_request_error", "code": status}}, status, headers
-        )
+    def mistaken(request: fastapi.Request, error: UserError) -> Response:
+        return refused(request, _refuse(400, str(error)))
 
     @app.get("/v1/models")
     def models() -> dict[str, Any]:
@@ -122,9 +119,8 @@ def make_app(assistant: Assistant, name: str, settings: ServeSettings) -> fastap
         under_way += 1
         try:
             asked, query = await asyncio.to_thread(_parsed, await _body(request, settings.max_request_mb * 10**6))
-            done = asyncio.wrap_future(
-                job := batcher.submit(query, asked.search(assistant.settings), asked.random_seed())
-            )
+            job = batcher.submit(query, asked.search(assistant.settings), asked.random_seed())
+            done = asyncio.wrap_future(job)
             while not (await asyncio.wait([done], timeout=_POLL_SECONDS))[0]:
                 if await request.is_disconnected() and job.cancel():
                     return Response(status_code=499)
