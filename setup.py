@@ -6,7 +6,7 @@ from setuptools import find_packages, setup
 
 setup(
     name="var-jax",
-    version="0.4.0",
+    version="0.5.0",
     description="Visual Attention Reasoning in JAX: Qwen2.5-VL, SFT, GRPO and a tree search that backtracks.",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -41,6 +41,8 @@ setup(
         "pyarrow>=18",
         "pydantic>=2.8",
         "safetensors>=0.7",
+        "scipy>=1.13",
+        "submitit>=1.5",
         "tensorboardX>=2.6",
         "tensorflow-datasets>=4.9.9",
         "tokenizers>=0.22",
@@ -49,7 +51,7 @@ setup(
         "uvicorn>=0.30",
     ],
     extras_require={
-        "test": ["gcp-storage-emulator>=2026.7", "portpicker>=1.6", "pytest>=8", "pytest-xdist>=3.6", "scipy>=1.13"],
+        "test": ["gcp-storage-emulator>=2026.7", "portpicker>=1.6", "pytest>=8", "pytest-xdist>=3.6"],
         # The reference implementation is pinned: some releases misplace still images in M-RoPE.
         "parity": ["torch==2.13.0", "transformers==5.27.1"],
         "lint": ["import-linter==2.18", "mypy==2.5.0", "ruff==0.17.8"],

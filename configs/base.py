@@ -7,6 +7,7 @@ Hardware: 8 GPUs of 80 GB. Expected result: unknown; it has not been run on Qwen
 """
 
 import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -16,6 +17,7 @@ from var_jax.data.splitting import BY_IMAGE
 from var_jax.workflows.evaluation.settings import ModelSettings
 from var_jax.workflows.recipe.settings import SourceSettings
 from var_jax.workflows.settings import RunSettings, read_settings
+from var_jax.workflows.sweep.settings import Variant
 
 
 def get_config() -> ConfigDict:
@@ -48,3 +50,21 @@ def add_baseline(config: ConfigDict, name: str, **settings: Any) -> None:
     """Adds a row to the evaluation: a `model` that runs here, or one that is served at `url`."""
     with config.evaluation.baselines.unlocked():
         config.evaluation.baselines[name] = dataclasses.asdict(read_settings(ModelSettings(), settings, name))
+
+
+def add_variant(
+    config: ConfigDict,
+    name: str,
+    changes: Mapping[str, Any],
+    title: str = "",
+    grid: Mapping[str, Sequence[Any]] | None = None,
+) -> None:
+    """Adds a row to the sweep or, with a `grid` of its own, a row for each point. Keys are dotted names of settings."""
+    variant = Variant(title, tuple(changes.items()), tuple((grid or {}).items()))
+    with config.sweep.variants.unlocked():
+        config.sweep.variants[name] = dataclasses.asdict(variant)
+
+
+def add_grid(config: ConfigDict, key: str, values: Sequence[Any]) -> None:
+    """Runs every variant of the sweep with each of these values of a setting."""
+    config.sweep.grid += ((key, values),)

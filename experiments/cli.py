@@ -16,6 +16,7 @@ COMMANDS = {
     "demo": "Run the whole method on the built-in scenes.",
     "prepare": "Check data and write it as a data set, or follow a data recipe.",
     "train": "Run a config's stages: cold start, GRPO, evaluation.",
+    "sweep": "Run a config's variants, grids and seeds, and write their table.",
     "evaluate": "Write a model's predictions and scores on benchmarks.",
     "score": "Print a benchmark's metrics for saved predictions.",
     "serve": "Put a model and its search behind an OpenAI-compatible endpoint.",
@@ -23,6 +24,7 @@ COMMANDS = {
     "plan": "Work out whether a config fits a device.",
     "export": "Write a model as a folder that transformers loads.",
     "speed": "Time training and decoding, beside their floors.",
+    "theory": "Put the paper's two lemmas to the test.",
 }
 
 

@@ -1,5 +1,6 @@
 """A user's own function, named in a config as `path/to/file.py:name` or `package.module:name`."""
 
+import ast
 import functools
 import hashlib
 import importlib
@@ -34,6 +35,25 @@ def load(reference: str) -> Callable[..., Any]:
 def source(reference: str) -> bytes:
     """The whole file that defines the function."""
     return Path(_module_of(reference).__file__ or "").read_bytes()
+
+
+def sources(reference: str) -> list[bytes]:
+    """That file, and those beside it that it imports, however indirectly."""
+    found = [Path(_module_of(reference).__file__ or "")]
+    for file in found:
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                modules = [getattr(node, "module", None) or "", *(alias.name for alias in node.names)]
+                names = [*(f"{modules[0]}.{name}" for name in modules[1:]), *modules, modules[0].rpartition(".")[2]]
+                beside = (
+                    folder.joinpath(*name.split("."))
+                    for folder in (found[0].parent, file.parent)
+                    for name in names
+                    if name
+                )
+                files = (each for path in beside for each in (Path(f"{path}.py"), path / "__init__.py"))
+                found += [each for each in dict.fromkeys(files) if each not in found and each.exists()]
+    return [file.read_bytes() for file in found]
 
 
 def _module_of(reference: str) -> ModuleType:

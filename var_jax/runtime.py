@@ -1,6 +1,8 @@
 """How the commands set up JAX. Whatever a user has set in the environment stands."""
 
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import jax
@@ -10,6 +12,16 @@ XLA_FLAGS = (
     "--xla_gpu_enable_triton_gemm=false",  # cuBLAS decodes faster, and needs less tuning at the start.
     "--xla_gpu_shard_autotuning=false",  # Or a host that compiles would wait for one that found it in its cache.
 )
+
+
+def nvidia_cards() -> list[str]:
+    """Those that this process may use, as CUDA_VISIBLE_DEVICES names them. No device is started."""
+    if os.environ.get("JAX_PLATFORMS") == "cpu" or not shutil.which("nvidia-smi"):
+        return []
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return [card for card in map(str.strip, visible.split(",")) if card not in ("", "-1")]
+    listed = subprocess.run(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True, text=True)
+    return [] if listed.returncode else listed.stdout.split()
 
 
 def cache_compilations() -> None:

@@ -30,7 +30,7 @@ def look(image):
 
 def solve(question, things):
     if match := re.fullmatch(r"What colour is the small (\w+)\?", question):
-        return [t["colour"] for t in things if (t["shape"], t["side"]) == (match[1], world.SMALL)] or ["none"]
+        return [t["colour"] for t in things if t["shape"] == match[1] and t["side"] < world.LARGE] or ["none"]
     *hops, asked = re.findall("shape|colour", question)
     here = [thing for thing in things if f"at {thing['colour']}." in question]
     for hop in hops:

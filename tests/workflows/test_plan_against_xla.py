@@ -59,7 +59,7 @@ def test_the_updates_memory_is_within_15_percent(case, monkeypatch):
 
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
         reply = settings.search.max_tokens if "long" in case else 384
-        accumulate, arguments = update_programs(architecture(settings.model), mesh, settings.grpo, reply)["accumulate"]
+        accumulate, arguments = update_programs(architecture(settings), mesh, settings.grpo, reply)["accumulate"]
         untuned = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}  # Tuning would need a GPU.
         sizes = accumulate.lower(*arguments).compile(untuned).memory_analysis()
     state = stage.held["master weights"] + stage.held["optimiser state"]

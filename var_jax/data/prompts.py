@@ -22,6 +22,7 @@ MAX_QUESTION_CHARACTERS = 1_000_000
 
 # The coherence probe, which hangs under a node as a leaf, and its two answers.
 PROBE, PROBE_YES, PROBE_NO = "\nDoes this step follow?", " yes", " no"
+THINK = "\nThink in <think></think>, then answer in <answer></answer>."  # Follows the question in text-only RL.
 
 
 def with_options(question: str, options: Sequence[str], letters: str = LETTERS) -> str:
@@ -97,10 +98,11 @@ class Processor:
     tokenizer: Tokenizer
     vision: VisionConfig
     limits: Limits
+    instruction: str = ""  # Follows each question.
 
     @classmethod
-    def of(cls, policy: Policy) -> "Processor":
-        return cls(policy.tokenizer, policy.config.vision, policy.limits)
+    def of(cls, policy: Policy, instruction: str = "") -> "Processor":
+        return cls(policy.tokenizer, policy.config.vision, policy.limits, instruction)
 
     @property
     def ruler(self) -> Ruler:
@@ -109,7 +111,7 @@ class Processor:
     def prompt(self, query: Query) -> Prompt:
         with located(query.name):
             images = [open_image(source) for source in query.images]
-            ids = self.tokenizer.chat(_asked(query), len(images))
+            ids = self.tokenizer.chat(_asked(query) + self.instruction, len(images))
             frames = self.ruler.shrunk([image.size for image in images], len(ids))
         spans, cell = [], self.vision.cell_size
         for image, frame in zip(images, frames, strict=True):

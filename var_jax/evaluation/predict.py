@@ -1,5 +1,6 @@
 """Replies to queries. Labels are not among this module's inputs."""
 
+import collections
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +12,7 @@ from var_jax import hosts
 from var_jax.data.pipeline import batches
 from var_jax.data.record import Query
 from var_jax.qwen.policy import Policy
+from var_jax.rewards.answers import chosen_option, normalise
 from var_jax.search.driver import Request, Searcher
 from var_jax.search.settings import SearchSettings
 from var_jax.trajectory.packing import bucket
@@ -39,3 +41,13 @@ def sample(
     )
     for job, reply in searcher.stream(requests, len(own), samples):
         yield own[job.prompt], reply
+
+
+def majority(replies: Sequence[Reply], options: Sequence[str] = ()) -> Reply:
+    """The likeliest of those that give the most common answer. A reply with no answer casts no vote."""
+
+    def ballot(reply: Reply) -> int | str:
+        return normalise(reply.answer) if (chosen := chosen_option(reply.answer, options)) is None else chosen
+
+    votes = collections.Counter(ballot(reply) for reply in replies if reply.answer)
+    return max(replies, key=lambda reply: (votes[ballot(reply)], sum(reply.logprobs)))

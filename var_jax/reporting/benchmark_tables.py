@@ -1,20 +1,18 @@
 """Benchmark results as Markdown, LaTeX and CSV, with the paper's figures in rows of their own."""
 
-import csv
-import io
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from var_jax import storage
-from var_jax.reporting.paper import TABLES, PaperTable
+from var_jax.reporting import tables
+from var_jax.reporting.paper import NO_PAPER, TABLES, PaperTable
 from var_jax.storage import Path
 
 Results = Mapping[str, Any]
-Section = tuple[str, list[list[str]]]  # A heading and its rows.
-_NO_PAPER = PaperTable((), {}, {}, ())
 _COUNTED = {"unread": "unread", "cut_off": "cut off", "unanswered": "unanswered", "unjudged": "unjudged"}
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": "$<$", ">": "$>$"}
+_COUNTS = ("items", *_COUNTED, "tokens", "judge")
+_FIELDS: tuple[str, ...] = ("source", "model", "benchmark", "metric", "score", "low", "high")
+_FIELDS += ("difference", "difference_low", "difference_high")
 
 
 def measured(results: Results) -> dict[str, dict[str, Any]]:
@@ -39,7 +37,7 @@ def _header(results: Results) -> list[str]:
     return ["Model", "Average", *titles]
 
 
-def _sections(results: Results, paper: PaperTable) -> Iterator[Section]:
+def _sections(results: Results, paper: PaperTable) -> Iterator[tables.Section]:
     rows, columns = measured(results), list(_columns(results))
     yield (
         "Measured here, in percent [95% interval]",
@@ -72,13 +70,13 @@ def _sections(results: Results, paper: PaperTable) -> Iterator[Section]:
         "Reported by the paper, not measured here",
         [
             [f"paper: {model}", str(paper.averages.get(model, "-")) if is_whole else "-"]
-            + [str(dict(zip(paper.benchmarks, figures, strict=True)).get(name, "-")) for name in columns]
-            for model, figures in paper.rows.items()
+            + [str(paper.figures(model).get(name, "-")) for name in columns]
+            for model in paper.rows
         ],
     )
 
 
-def notes(results: Results, paper: PaperTable = _NO_PAPER) -> Iterator[str]:
+def notes(results: Results, paper: PaperTable = NO_PAPER) -> Iterator[str]:
     for name, column in _columns(results).items():
         judge = f" Judge: {column['judge']}." if "judge" in column else ""
         gaps = "".join(f" Not the published set: {gap}." for gap in column["gaps"])
@@ -90,95 +88,33 @@ def notes(results: Results, paper: PaperTable = _NO_PAPER) -> Iterator[str]:
     yield from paper.notes
 
 
-def markdown(results: Results, table: str = "") -> str:
-    def text(plain: str) -> str:
-        return re.sub(r"([\\`*|<>]|\](?=\())", r"\\\1", " ".join(plain.split()))
-
-    paper, header = TABLES.get(table, _NO_PAPER), list(map(text, _header(results)))
-    cells = [header, ["---"] * len(header)]
-    for heading, rows in _sections(results, paper):
-        cells += [[f"**{heading}**", *[""] * (len(header) - 1)]] * bool(rows) + [list(map(text, row)) for row in rows]
-    lines = [f"| {' | '.join(row)} |" for row in cells]
-    return "\n".join([*lines, "", *(f"- {text(note)}" for note in notes(results, paper)), ""])
+def table_of(results: Results, table: str = "") -> tables.Table:
+    paper = TABLES.get(table, NO_PAPER)
+    return tables.Table(_header(results), list(_sections(results, paper)), list(notes(results, paper)))
 
 
-def latex(results: Results, table: str = "") -> str:
-    """It needs the package booktabs."""
+def _lines(results: Results, paper: PaperTable) -> Iterator[list[Any]]:
+    """One for each model and benchmark, in fractions."""
 
-    def text(plain: str) -> str:
-        return re.sub(r"[\\~^<>&%$#_{}]", lambda mark: _LATEX.get(mark[0], f"\\{mark[0]}"), " ".join(plain.split()))
+    def stated(found: Mapping[str, Any], *names: str) -> list[Any]:
+        return [value for name in names for value in (found.get(name), *found.get(f"{name}_interval", [None, None]))]
 
-    def line(cells: Sequence[str]) -> str:
-        return " & ".join(map(text, cells)) + r" \\"
-
-    paper, header = TABLES.get(table, _NO_PAPER), _header(results)
-    lines = [rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}", r"\toprule", line(header)]
-    for heading, rows in _sections(results, paper):
-        lines += [r"\midrule", rf"\multicolumn{{{len(header)}}}{{l}}{{\emph{{{text(heading)}}}}} \\"] * bool(rows)
-        lines += map(line, rows)
-    below = (rf"\par {text(note)}" for note in notes(results, paper))
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"{\footnotesize", *below, "}", ""])
-
-
-def as_csv(results: Results, table: str = "") -> str:
-    """A line for each model and benchmark, in fractions."""
-    counts = ["items", *_COUNTED, "tokens", "judge"]
-    fields = [
-        "source",
-        "model",
-        "benchmark",
-        "metric",
-        "score",
-        "low",
-        "high",
-        "difference",
-        "difference_low",
-        "difference_high",
-    ]
-    writer, paper = csv.writer(out := io.StringIO()), TABLES.get(table, _NO_PAPER)
-
-    def write(*cells: Any) -> None:
-        """A spreadsheet would run a name that starts like a formula."""
-        safe = [f"'{each}" if isinstance(each, str) and each.startswith(tuple("=+-@")) else each for each in cells]
-        writer.writerow(safe + [None] * (len(fields + counts) - len(safe)))
-
-    def stated(found: Mapping[str, Any], name: str) -> list[Any]:
-        return [found.get(name), *found.get(f"{name}_interval", [None, None])]
-
-    write(*fields, *counts)
     for row, scores in measured(results).items():
         for name, each in scores.items():
-            write(
-                "measured",
-                row,
-                name,
-                each["headline"],
-                *stated(each, each["headline"]),
-                *stated(each, "difference"),
-                *map(each.get, counts),
-            )
+            figures = stated(each, each["headline"], "difference")
+            yield ["measured", row, name, each["headline"], *figures, *map(each.get, _COUNTS)]
         if "average" in results[row]:
-            write(
-                "measured",
-                row,
-                "average",
-                None,
-                *stated(results[row], "average"),
-                *stated(results[row], "average_difference"),
-            )
-    for model, figures in paper.rows.items():
-        for name, figure in zip(paper.benchmarks, figures, strict=True):
-            write("paper", model, name, None, round(figure / 100, 3))
-    return out.getvalue()
+            yield ["measured", row, "average", None, *stated(results[row], "average", "average_difference")]
+    for model in paper.rows:
+        yield from (["paper", model, name, None, round(each / 100, 3)] for name, each in paper.figures(model).items())
 
 
 def write(results: Results, table: str, folder: Path) -> None:
     """Nothing, if no benchmark was run."""
     if not measured(results):
         return
-    for suffix, render in {"md": markdown, "tex": latex, "csv": as_csv}.items():
-        with storage.atomically(folder / f"{table or 'scores'}.{suffix}") as draft:
-            draft.write_text(render(results, table), encoding="utf-8")
+    lines = tables.as_csv([*_FIELDS, *_COUNTS], _lines(results, TABLES.get(table, NO_PAPER)))
+    tables.write(table_of(results, table), {"csv": lines}, folder, table or "scores")
     if table == "table1":
         from var_jax.reporting.capabilities import figure  # Matplotlib is slow to import.
 

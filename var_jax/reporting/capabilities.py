@@ -26,7 +26,7 @@ def capabilities(percents: Mapping[str, float]) -> dict[str, float]:
 def figure(rows: Mapping[str, Mapping[str, Any]]) -> Figure:
     """A panel for each pair. Measured models are stars, and the paper's figures are rings."""
     table = TABLES["table1"]
-    theirs = {name: capabilities(dict(zip(table.benchmarks, row, strict=True))) for name, row in table.rows.items()}
+    theirs = {name: capabilities(table.figures(name)) for name in table.rows}
     ours = {
         row: capabilities(
             {name: 100 * each[each["headline"]] for name, each in scores.items() if "no_score" not in each}

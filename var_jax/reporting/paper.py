@@ -9,7 +9,11 @@ class PaperTable(NamedTuple):
     averages: dict[str, float]  # As printed.
     notes: tuple[str, ...]
 
+    def figures(self, row: str) -> dict[str, float]:
+        return dict(zip(self.benchmarks, self.rows[row], strict=True))
 
+
+NO_PAPER = PaperTable((), {}, {}, ())
 _UNSTATED = "The paper names no split, judge or variant of a metric, so its rows are not strictly comparable with ours."
 _TABLE_1 = {
     "Gemini-2.5-Flash": (73.3, 72.9, 82.9, 63.9, 83.2, 83.8, 49.6, 67.5, 97.2, 66.1, 65.5),
@@ -69,5 +73,20 @@ TABLES = {
             "Its MMVP of 75.1 is not a whole number of the 150 pairs.",
             "It names RealWorldQA, and reports no figure for it.",
         ),
+    ),
+    "table3": PaperTable(
+        ("vstar", "hallusionbench", "rsbench"),
+        {
+            "1 base": (71.2, 48.3, 54.8),
+            "2 cold start": (75.4, 49.6, 60.3),
+            "3 VAR": (90.3, 55.5, 79.1),
+            "4 without trace": (83.9, 51.6, 65.3),
+            "5 without geo": (86.7, 53.9, 72.1),
+            "6 without sem": (88.5, 54.1, 72.9),
+            "7 without backtrack": (87.1, 52.3, 68.9),
+            "8 text-only RL": (81.8, 50.3, 62.5),
+        },
+        {},
+        (_UNSTATED, "It gives no seeds or intervals. Its text cites row 7 for text-only RL, which is row 8."),
     ),
 }

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from var_jax.reporting.benchmark_tables import cell, measured, notes
+from var_jax.reporting.tables import Table
 
 _NAMES = {"cold_start": "cold start", "cold_start_search": "cold start with search", "var": "VAR"}
 
@@ -16,6 +17,16 @@ def printable(text: str) -> str:
 def table(cells: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
+
+
+def sectioned(content: Table) -> str:
+    """Each heading has a line to itself."""
+    cells = [content.header, *(row for _, rows in content.sections for row in rows)]
+    header, *lines = table([list(map(printable, row)) for row in cells]).splitlines()
+    shown, upcoming = [header], iter(lines)
+    for heading, rows in content.sections:
+        shown += [f"-- {heading}"] * bool(rows) + [next(upcoming) for _ in rows]
+    return "\n".join([*shown, *map(printable, content.notes)])
 
 
 def results_table(results: Mapping[str, Any]) -> str:

@@ -29,35 +29,33 @@ Scored = Sequence[tuple[Record, Reply]]
 class Graders(NamedTuple):
     verifier: Verifier
     judge: Judge | None = None
+    is_formed: Callable[[str], bool] = well_formed  # For a plain reply.
 
 
 def _accuracy(pairs: Scored, graders: Graders) -> Pending:
     return grades([Attempt(record, reply.answer) for record, reply in pairs], graders.judge)
 
 
-def formatting(record: Record, reply: Reply) -> float:
-    last = reply.vertices[reply.leaf]
-    complete = well_formed(reply.text) if last.role == Role.PLAIN else last.role == Role.ANSWER
-    return float(complete and reply.stop != Stop.BUDGET)
+def _format(pairs: Scored, graders: Graders) -> Pending:
+    for _, reply in pairs:
+        role = reply.vertices[reply.leaf].role
+        complete = graders.is_formed(reply.text) if role == Role.PLAIN else role == Role.ANSWER
+        yield float(complete and reply.stop != Stop.BUDGET)
 
 
-def grounding(record: Record, reply: Reply) -> float | None:
-    return None if record.boxes is None else geometric(reply.boxes, record.boxes)
-
-
-def _each(reward: Callable[[Record, Reply], float | None]) -> Callable[[Scored, Graders], Pending]:
-    return lambda pairs, _: itertools.starmap(reward, pairs)
+def _geometric(pairs: Scored, _: Graders) -> Pending:
+    return (None if record.boxes is None else geometric(reply.boxes, record.boxes) for record, reply in pairs)
 
 
 def _semantic(pairs: Scored, graders: Graders) -> Pending:
     cases = [
         (record, quiz(record.query, reply.perception, record.answer)) for record, reply in pairs if reply.perception
     ]
-    earned = judged_sufficient(cases, *graders)
+    earned = judged_sufficient(cases, graders.verifier, graders.judge)
     return (next(earned) if reply.perception else 0.0 for _, reply in pairs)
 
 
-REWARDS = {"acc": _accuracy, "fmt": _each(formatting), "sem": _semantic, "geo": _each(grounding)}
+REWARDS = {"acc": _accuracy, "fmt": _format, "sem": _semantic, "geo": _geometric}
 
 
 def _users(reference: str, pairs: Scored, _: Graders) -> Pending:
@@ -106,7 +104,7 @@ def audit_semantic(pairs: Scored, graders: Graders) -> list[dict[str, bool]]:
         (record, quiz(dataclasses.replace(record.query, question=""), reply.perception, record.answer))
         for record, reply in pairs
     ]
-    earned = list(judged_sufficient(blind + unasked, *graders))
+    earned = list(judged_sufficient(blind + unasked, graders.verifier, graders.judge))
     names = ("sem/without_perception", "sem/without_question")
     audits = (zip(names, earned[index :: len(pairs)], strict=True) for index in range(len(pairs)))
     return [{name: verdict for name, verdict in audit if verdict is not None} for audit in audits]

@@ -65,7 +65,7 @@ class Searcher:
             "this model has not been cold-started, so it cannot search; decode it in plain mode",
         )
         self.policy = for_decoding(policy)
-        self.processor, self.settings, self._engine = Processor.of(policy), settings, engine
+        self.processor, self.settings, self._engine = Processor.of(policy, settings.instruction), settings, engine
         self._answers: dict[int, dict[str, str]] = collections.defaultdict(dict)
 
     def see(self, prompts: Sequence[Prompt]) -> list[Prompt]:

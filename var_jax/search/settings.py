@@ -3,6 +3,7 @@
 import dataclasses
 
 from var_jax import functions
+from var_jax.data.prompts import THINK
 from var_jax.errors import require
 from var_jax.search.validators import VALIDATORS
 from var_jax.trajectory.grammar import MAX_NUMBER, MIN_TOKENS
@@ -14,6 +15,7 @@ SPEED_ONLY = ("rows", "rows_per_prompt", "slice_tokens")
 @dataclasses.dataclass(frozen=True)
 class SearchSettings:
     plain: bool = False  # No grammar, for a model that has not been cold-started.
+    text_only: bool = False  # In plain mode, ask for <think> and <answer> alone. R_fmt then wants just these.
     backtrack: bool = True  # Off: the format stays, `<backtrack>` is masked and no validator runs.
     max_children: int = 3  # The paper's B.
     max_depth: int = 10  # The paper's T_max. The perception is at depth 1.
@@ -32,11 +34,16 @@ class SearchSettings:
         least = 1 if self.plain else MIN_TOKENS
         require(least <= self.max_tokens <= MAX_TOKENS, f"max_tokens must be from {least} to {MAX_TOKENS}")
         require(1 <= self.max_depth <= MAX_NUMBER, f"max_depth must be from 1 to {MAX_NUMBER}")
+        require(self.plain or not self.text_only, "text_only goes with plain")
         require(self.temperature >= 0, "temperature must not be negative")
         for name in ("max_children", "rows", "rows_per_prompt", "slice_tokens"):
             require(getattr(self, name) >= 1, f"{name} must be at least 1")
         for validator in self.validators:
             functions.require_known(validator, VALIDATORS, "validators")
+
+    @property
+    def instruction(self) -> str:
+        return THINK if self.text_only else ""
 
     @property
     def active_validators(self) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from var_jax import functions, hosts, meter
 from var_jax.data.pipeline import batches, epochs
-from var_jax.data.prompts import Prompt
+from var_jax.data.prompts import Processor, Prompt
 from var_jax.data.record import Record, Records
 from var_jax.qwen.policy import Policy
 from var_jax.rewards import scoring
@@ -21,10 +21,11 @@ from var_jax.search.driver import Request, Searcher
 from var_jax.search.settings import SearchSettings
 from var_jax.training import losses, monitoring
 from var_jax.training.advantages import advantages_by
-from var_jax.training.credit import attempts, credited
+from var_jax.training.credit import abandoned, abandoned_tokens, attempts, credited
 from var_jax.training.grpo_settings import GrpoSettings
 from var_jax.training.trainer import Report, Trainer
 from var_jax.trajectory.packing import Group
+from var_jax.trajectory.text import thinks_then_answers, well_formed
 
 
 class Item(NamedTuple):
@@ -87,7 +88,9 @@ def rollouts(
     # Labelled validators retry until a reward is met, which levels the replies. Their attempts still differ.
     tried = [[attempts(reply) if labelled else [reply] for reply in group] for group in groups]
     pairs = [[(item.record, a) for a in itertools.chain(*group)] for item, group in zip(items, tried, strict=True)]
-    graders = scoring.Graders(searcher.verify, judge)
+    graders = scoring.Graders(
+        searcher.verify, judge, thinks_then_answers if searcher.settings.text_only else well_formed
+    )
     scores = scoring.score_groups(pairs, settings.reward_weights, graders, settings.reward_functions)
     audited = [group[0] for group in pairs] if verbose and settings.rewards["sem"] else []
     audits = scoring.audit_semantic(audited, graders)
@@ -96,10 +99,12 @@ def rollouts(
         rewards, terms = scores[index]
         if scoring.lacks_a_verdict(terms):
             return Rollout(None, {monitoring.DROPPED: 1})
-        advantages = advantages_by(settings.advantage, rewards)
+        costs = settings.abandoned_token_cost * np.array([abandoned_tokens(reply) for _, reply in pairs[index]])
+        advantages = advantages_by(settings.advantage, rewards - costs)
         by_reply = np.split(advantages, np.cumsum([len(each) for each in tried[index]])[:-1])
         credit = functools.partial(credited, averaged=settings.average == "replies")
-        replies = list(map(credit, groups[index], by_reply, itertools.count()))
+        capped = [abandoned(each) if settings.credit == "no_gain" else () for each in tried[index]]
+        replies = list(map(credit, groups[index], by_reply, itertools.count(), capped))
         report = monitoring.group_report(groups[index], rewards, terms) | (audits[index] if audits else {})
         report |= {monitoring.DROPPED: 0} if judge and is_judged(items[index].record) else {}
         if verbose and items[index].place == 0:
@@ -124,8 +129,10 @@ def grpo_steps(
     seed: int,
     judge: Judge | None = None,
 ) -> Iterator[Report]:
+    processor = Processor.of(trainer.policy, search.instruction)
+
     def item(index: int, record: Record) -> Item:
-        return Item(index % settings.batch_size, record, trainer.processor.prompt(record.query))
+        return Item(index % settings.batch_size, record, processor.prompt(record.query))
 
     examples, watch = epochs(records, seed).map_with_index(item), monitoring.StuckRewards()
     losses_to_judge = monitoring.DroppedGroups(judge)

@@ -7,6 +7,7 @@ from var_jax import functions
 from var_jax.errors import require, require_key
 from var_jax.rewards.scoring import REWARDS
 from var_jax.training.advantages import ADVANTAGES
+from var_jax.training.credit import CREDITS
 from var_jax.training.losses import LOG_RATIOS
 from var_jax.training.optimizer import OptimizerSettings
 from var_jax.training.trainer import TrainSettings
@@ -28,6 +29,8 @@ class GrpoSettings(TrainSettings):
     rewards: Mapping[str, float] = dataclasses.field(default_factory=lambda: dict.fromkeys(REWARDS, 1.0))
     reward_functions: tuple[str, ...] = ()  # Each FILE.py:NAME weighs `rewards[NAME]`, or else 1.
     advantage: str = "standardised"  # Or Dr. GRPO's "centred", or FILE.py:FUNCTION.
+    credit: str = "shared"  # Abandoned vertices share their reply's advantage, or with "no_gain" only a negative one.
+    abandoned_token_cost: float = 0.0  # Taken from a reply's reward for each token off its surviving path.
 
     loss: str = "grpo"  # Or "gspo", or FILE.py:FUNCTION.
     clip: float = 0.2
@@ -48,6 +51,8 @@ class GrpoSettings(TrainSettings):
         require(
             self.clip > 0 <= min(self.clip_high, self.kl_weight), "clip, clip_high and kl_weight must not be negative"
         )
+        require(self.credit in CREDITS, f"credit must be one of {list(CREDITS)}")
+        require(self.abandoned_token_cost >= 0, "abandoned_token_cost must not be negative")
         require(self.average in AVERAGES, f"average must be one of {list(AVERAGES)}")
         functions.require_known(self.advantage, ADVANTAGES, "advantage")
         functions.require_known(self.loss, LOG_RATIOS, "loss")

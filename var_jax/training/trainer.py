@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -101,11 +101,11 @@ class Trainer:
     def remaining(self) -> range:
         return range(self.step, self.settings.steps)
 
-    @meter.phase("packing")
-    def pack(self, groups: Sequence[Group]) -> Packed:
-        """This host's share of a batch."""
+    @property
+    def pack(self) -> Callable[[Sequence[Group]], Packed]:
+        """Packs this host's share of a batch. It holds no weights, as a thread that reads ahead may outlive a stage."""
         rows = self.settings.rows_per_device * ways(self._shell.mesh, "batch") // jax.process_count()
-        return pack(groups, row_tokens=self.settings.row_tokens, rows_at_once=rows)
+        return meter.phase("packing")(functools.partial(pack, row_tokens=self.settings.row_tokens, rows_at_once=rows))
 
     def _seen(self, batch: Packed) -> Packed:
         """A frozen tower runs ahead of the update, on this host alone."""

@@ -20,6 +20,12 @@ _REPLY = re.compile(
     rf"<answer>(?P<answer>{_FILLED})</answer>\s*+",
     re.S,
 )
+_THOUGHT = re.compile(rf"\s*+<think>{_FILLED}</think>\s*+<answer>{_FILLED}</answer>\s*+", re.S)
+
+
+def thinks_then_answers(text: str) -> bool:
+    """The format of text-only RL, which has no perception."""
+    return _THOUGHT.fullmatch(text) is not None
 
 
 def well_formed(text: str) -> bool:

@@ -33,7 +33,7 @@ def check(settings: RunSettings, place: str | os.PathLike[str]) -> dict[str, Tri
     """Each stage starts from the config's model, since two steps of the one before would change next to nothing."""
     workdir = storage.absolute(place)
     hosts.on_first(claim.check_free, workdir, "train", settings)
-    inputs, trials = preflight(settings, workdir, may_write=False), {}
+    inputs, trials = preflight(settings, workdir, cache=None), {}
     with contextlib.ExitStack() as stack:
         if "pretrain" in settings.stages:
             stage = stages.pretrain(settings)

@@ -12,6 +12,7 @@ from var_jax.errors import require
 from var_jax.storage import Path
 from var_jax.training.checkpoints import saved_steps
 from var_jax.training.logbook import METRICS
+from var_jax.workflows import provenance
 from var_jax.workflows import workdir as files
 from var_jax.workflows.lock import LOCK, locked
 from var_jax.workflows.settings import RunSettings
@@ -20,7 +21,7 @@ Digests = Mapping[str, Mapping[str, str]]  # For each stage, by the name of the 
 
 # These say how the work is laid out and saved, not what it is. They may change between the launches of a run.
 _MAY_CHANGE = re.compile(
-    r"config\.(mesh|checkpoints|recipe|judge\.(?!model).+|search\.(rows|rows_per_prompt|slice_tokens)"
+    r"config\.(mesh|checkpoints|recipe|sweep|judge\.(?!model).+|search\.(rows|rows_per_prompt|slice_tokens)"
     r"|evaluation\.(benchmarks|sources|images|baselines|table|endpoint)"  # Replies are kept by all that they came from.
     r"|\w+\.(row_tokens|rows_per_device|remat|remat_keeps))"
 )
@@ -28,6 +29,20 @@ _MAY_CHANGE = re.compile(
 
 def _as_json(settings: RunSettings) -> dict[str, Any]:
     return json.loads(json.dumps(dataclasses.asdict(settings)))
+
+
+def essence(settings: RunSettings) -> dict[str, Any]:
+    """Without those that may change."""
+
+    def kept(group: dict[str, Any], prefix: str) -> dict[str, Any]:
+        named = ((key, value, f"{prefix}.{key}") for key, value in group.items())
+        return {
+            key: kept(value, name) if isinstance(value, dict) else value
+            for key, value, name in named
+            if not _MAY_CHANGE.fullmatch(name)
+        }
+
+    return kept(_as_json(settings), "config")
 
 
 def _differences(old: Any, new: Any, default: Any, name: str) -> list[str]:
@@ -48,12 +63,15 @@ def check_free(workdir: Path, command: str, settings: RunSettings) -> None:
     """Refuses a folder that holds another run, or files that this run would overwrite."""
     if (workdir / files.CONFIG).exists():
         old, new = files.read_json(workdir / files.CONFIG), {"command": command, **_as_json(settings)}
+        if command == old.get("command") == "sweep":  # Its jobs each have a folder for their own settings.
+            return
         if command == "evaluate":  # There a judge shapes no weights, so one may be added or changed.
             old["judge"] = new["judge"]
         changes = _differences(old, new, _as_json(RunSettings()), "config")
         require(not changes, f"{workdir} holds another run ({'; '.join(changes[:3])}); choose another workdir")
     else:
-        ours = (files.RESULTS, files.INPUTS, METRICS, "checkpoints", "models", "predictions", "tables")
+        ours: tuple[str, ...] = (files.RESULTS, files.INPUTS, METRICS, "checkpoints", "models", "predictions", "tables")
+        ours += ("runs",) if command == "sweep" else ()
         taken = [name for name in ours if (workdir / name).exists()]
         require(not taken, f"{workdir} already holds {', '.join(taken)}; choose another workdir")
 
@@ -81,5 +99,10 @@ def record(workdir: Path, command: str, settings: RunSettings, digests: Digests)
             changed = [name for name, digest in digests[stage].items() if inputs.get(name, digest) != digest]
             fix = "put it back, or choose another workdir"
             require(not changed, f"{' and '.join(changed)} has changed since {workdir} used it for {stage}; {fix}")
-    files.write_json(workdir / files.CONFIG, {"command": command, **_as_json(settings)})
+    write_config(workdir, command, settings)
     files.write_json(workdir / files.INPUTS, digests)
+    provenance.record(workdir)
+
+
+def write_config(workdir: Path, command: str, settings: RunSettings) -> None:
+    files.write_json(workdir / files.CONFIG, {"command": command, **_as_json(settings)})

@@ -54,10 +54,10 @@ class Plan(NamedTuple):
         return self.peak <= self.room
 
 
-def architecture(model: str) -> QwenConfig:
+def architecture(settings: RunSettings) -> QwenConfig:
     """Qwen's own sizes need no download."""
-    if model == SCENES:
-        return scenes_model.CONFIG
+    if (model := settings.model) == SCENES:
+        return scenes_model.SIZES[settings.pretrain.size]
     size = re.fullmatch(r"qwen/qwen2\.5-vl-(\d+b)-instruct", model.lower())
     if size and size[1] in PRESETS and not storage.absolute(model).exists():
         return PRESETS[size[1]]
@@ -75,7 +75,7 @@ def _device(name: str) -> Device:
 
 def plan(settings: RunSettings, device: str, devices: int | None = None, prompt_tokens: int | None = None) -> Plan:
     """`devices` fills a mesh axis that is -1."""
-    config, (gib, per_host) = architecture(settings.model), _device(device)
+    config, (gib, per_host) = architecture(settings), _device(device)
     devices = devices or math.prod(abs(size) for size in dataclasses.astuple(settings.mesh))
     require(0 < devices <= MAX_DEVICES, f"--devices must be from 1 to {MAX_DEVICES}")
     require(prompt_tokens is None or prompt_tokens > 0, "--prompt_tokens must be positive")

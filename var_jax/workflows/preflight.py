@@ -3,6 +3,7 @@
 import hashlib
 import pathlib
 import shutil
+from collections.abc import Callable
 from typing import NamedTuple
 
 from var_jax import functions, hosts, storage
@@ -38,10 +39,25 @@ class Inputs(NamedTuple):
     tasks: dict[str, Task]  # Of the evaluation.
 
 
-def preflight(settings: RunSettings, workdir: Path, *, may_write: bool = True) -> Inputs:
+def preflight(settings: RunSettings, workdir: Path, cache: Path | None) -> Inputs:
+    """For the hosts that will do the work."""
+    make_mesh(settings.mesh)  # It refuses too few devices.
+    return open_inputs(
+        settings, cache, lambda config: hosts.on_first(_check_disk, footprint.disk(settings, config), workdir)
+    )
+
+
+def open_inputs(
+    settings: RunSettings, cache: Path | None, check_room: Callable[[QwenConfig], None] = lambda _: None
+) -> Inputs:
+    """`cache` keeps the scenes and the judge's verdicts. `check_room` comes before the data, which is slow to read."""
     _check_settings(settings)
     if settings.model == SCENES:
-        config, tokenizer, fingerprint = scenes_model.CONFIG, scenes_model.make_tokenizer(), SCENES
+        config, tokenizer, fingerprint = (
+            scenes_model.SIZES[settings.pretrain.size],
+            scenes_model.make_tokenizer(),
+            SCENES,
+        )
     else:
         with models.opened(settings.model) as (_, contents, _):
             config, tokenizer, fingerprint = contents.config, contents.tokenizer, tensors.fingerprint(contents.tensors)
@@ -50,9 +66,9 @@ def preflight(settings: RunSettings, workdir: Path, *, may_write: bool = True) -
         "grpo" not in sources or "cold_start" in sources or settings.search.plain or tokenizer.has_tags,
         "GRPO with the search needs a cold start or a cold-started model; without one, set --config.search.plain",
     )
-    hosts.on_first(_check_disk, footprint.disk(settings, config), workdir)
+    check_room(config)
 
-    ruler, cache = Processor(tokenizer, config.vision, settings.limits).ruler, workdir if may_write else None
+    ruler = Processor(tokenizer, config.vision, settings.limits).ruler
     judge = open_judge(settings.judge, cache)
     opened = {source: open_source(source, ruler, cache) for source in dict.fromkeys(sources.values())}
     for source in dict.fromkeys(sources[name] for name in ("grpo", "validation") if name in sources):
@@ -67,14 +83,16 @@ def preflight(settings: RunSettings, workdir: Path, *, may_write: bool = True) -
 
 
 def _check_settings(settings: RunSettings) -> None:
-    # Called only for their refusals: too few devices, or an unknown dtype.
-    make_mesh(settings.mesh)
-    compute_dtype(settings.dtype)
+    compute_dtype(settings.dtype)  # It refuses an unknown one.
     require(
         (settings.model == SCENES) == ("pretrain" in settings.stages),
         f"--config.pretrain.steps must be above 0 for the model '{SCENES}', and 0 for any other",
     )
     require(settings.pretrain.level in LEVELS, f"--config.pretrain.level must be one of {list(LEVELS)}")
+    require(
+        settings.pretrain.size in scenes_model.SIZES,
+        f"--config.pretrain.size must be one of {list(scenes_model.SIZES)}",
+    )
     for name, source in settings.sources.items():
         require(
             source,

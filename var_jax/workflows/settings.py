@@ -17,6 +17,7 @@ from var_jax.training.optimizer import OptimizerSettings
 from var_jax.training.trainer import TrainSettings
 from var_jax.workflows.evaluation.settings import EvaluationSettings
 from var_jax.workflows.recipe.settings import RecipeSettings
+from var_jax.workflows.sweep.settings import SweepSettings
 
 Settings = TypeVar("Settings")
 
@@ -28,6 +29,7 @@ class PretrainSettings(TrainSettings):
     """Makes the base model when `model` is "scenes"."""
 
     level: str = "easy"
+    size: str = "small"  # Or "large", for a GPU.
     steps: int = 0
     batch_size: int = 16
     optimizer: OptimizerSettings = OptimizerSettings(1e-2, name="muon", schedule="cosine", warmup=0.03)
@@ -65,6 +67,7 @@ class RunSettings:
     checkpoints: CheckpointSettings = CheckpointSettings()
     judge: JudgeSettings = JudgeSettings()
     recipe: RecipeSettings = RecipeSettings()  # For `prepare`.
+    sweep: SweepSettings = SweepSettings()  # For `sweep`.
 
     def __post_init__(self) -> None:
         require(self.seed >= 0, "seed must not be negative")
@@ -83,7 +86,7 @@ class RunSettings:
 
     def functions_of(self, part: str) -> list[str]:
         """The user's own functions that a part of the run calls."""
-        named = [*self.search.active_validators] if part != "cold_start" else []
+        named = [*self.search.active_validators] if part not in ("pretrain", "cold_start") else []
         named += [*self.grpo.reward_functions, self.grpo.advantage, self.grpo.loss] if part == "grpo" else []
         return list(filter(functions.is_reference, named))
 

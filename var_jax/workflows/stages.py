@@ -10,7 +10,7 @@ import grain
 from var_jax.data.pipeline import epochs
 from var_jax.data.record import Records
 from var_jax.data.scenes.lessons import lesson
-from var_jax.data.scenes.model import untrained_policy
+from var_jax.data.scenes.model import SIZES, untrained_policy
 from var_jax.qwen import lora
 from var_jax.qwen.checkpoint import Contents
 from var_jax.qwen.policy import Policy, compute_dtype, with_tags
@@ -30,7 +30,8 @@ class Stage(NamedTuple):
 
 def pretrain(settings: RunSettings) -> Stage:
     stage = settings.pretrain
-    policy = untrained_policy(settings.limits, make_mesh(settings.mesh), compute_dtype(settings.dtype), settings.seed)
+    mesh, dtype = make_mesh(settings.mesh), compute_dtype(settings.dtype)
+    policy = untrained_policy(SIZES[stage.size], settings.limits, mesh, dtype, settings.seed)
     trainer, lessons = Trainer(policy, stage, losses.cross_entropy), stage.steps * stage.batch_size
     teach = functools.partial(lesson, stage.level, lessons=lessons, processor=trainer.processor)
     return Stage(trainer, sft_steps(trainer, grain.MapDataset.range(lessons).map(teach)))

@@ -25,11 +25,14 @@ from var_jax.workflows.preflight import Inputs, digests, preflight
 from var_jax.workflows.settings import RunSettings
 
 
-def train(settings: RunSettings, place: str | os.PathLike[str]) -> dict[str, Any]:
-    """Does what the workdir at `place` does not yet hold. Returns the scores, if the config evaluates."""
+def train(settings: RunSettings, place: str | os.PathLike[str], *, cache: Path | None = None) -> dict[str, Any]:
+    """Does what the workdir at `place` does not yet hold. Returns the scores, if the config evaluates.
+
+    Runs may share a `cache`, for the scenes and the judge's verdicts.
+    """
     workdir = storage.absolute(place)
     with claim.exclusive(workdir, "train", settings):
-        inputs = preflight(settings, workdir)
+        inputs = preflight(settings, workdir, cache or workdir)
         hosts.on_first(lambda: claim.record(workdir, "train", settings, digests(settings, inputs)))
         made = {"pretrain": settings.model}
         latest = settings.model

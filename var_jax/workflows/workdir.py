@@ -2,6 +2,7 @@
 
 config.json            the resolved settings
 inputs.json            digests of the model, data and functions that each stage was given
+provenance.json        the commits and package versions that ran in it
 metrics.jsonl          a line a step; the same curves are under tensorboard/
 checkpoints/STAGE/N/   the training state after step N
 models/STAGE/          each finished stage's policy
@@ -9,9 +10,12 @@ predictions/ROW.jsonl  each evaluated reply, with its tree; a benchmark's are in
 replies/, verdicts/    what models and the judge have said, so that none is asked twice
 tables/                the benchmarks' scores as Markdown, LaTeX and CSV
 results.json           the scores
+
+A sweep keeps a workdir like this for each job in stages/STAGE/KEY/, and says in runs/NAME/run.json which are a run's.
 """
 
 import json
+import os
 import pathlib
 from collections.abc import Mapping
 from typing import Any
@@ -24,6 +28,7 @@ from var_jax.storage import Path
 FORMAT_VERSION = 1
 MODELS = {"pretrain": "base", "cold_start": "cold_start", "grpo": "grpo"}  # What each stage's model is called.
 CONFIG, INPUTS, RESULTS = "config.json", "inputs.json", "results.json"
+PROVENANCE, RUN = "provenance.json", "run.json"
 
 
 def write_json(file: Path | pathlib.Path, content: Mapping[str, Any]) -> None:
@@ -50,6 +55,19 @@ def checkpoint_folder(workdir: Path, stage: str) -> Path:
 
 def predictions_file(workdir: Path, row: str, benchmark: str = "") -> Path:
     return workdir / "predictions" / (f"{row}/{benchmark}.jsonl" if benchmark else f"{row}.jsonl")
+
+
+def run_file(workdir: Path, run: str) -> Path:
+    return workdir / "runs" / run / RUN
+
+
+def relative(place: str | os.PathLike[str], workdir: Path) -> str:
+    """What lies in a workdir is named from there, so that the workdir can move."""
+    return os.fspath(place).replace(f"{workdir}/", "./", 1) if Path(place).is_relative_to(workdir) else os.fspath(place)
+
+
+def resolved(name: str, workdir: Path) -> str:
+    return str(workdir / name.removeprefix("./")) if name.startswith("./") else name
 
 
 def is_finished(workdir: Path, stage: str) -> bool:

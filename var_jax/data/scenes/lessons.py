@@ -9,9 +9,9 @@ the model must find it is what teaches positions; boxes alone do not, in the tim
                   └ other circle=blue
 """
 
-from var_jax.data.prompts import Processor, brief, from_description
+from var_jax.data.prompts import THINK, Processor, brief, from_description
 from var_jax.data.record import Query
-from var_jax.data.scenes.suites import Sighting, pose
+from var_jax.data.scenes.suites import LEVELS, Sighting, pose
 from var_jax.data.scenes.world import COLOURS, SHAPES, Scene
 from var_jax.trajectory.tree import CONTEXT, LEARNT, Span, Targets, chain
 
@@ -66,7 +66,14 @@ def lesson(level: str, index: int, lessons: int, processor: Processor) -> list[S
         return Span(processor.tokenizer.chat(question, images=1)[shared:], children=[processor.said(reply)])
 
     told = "".join(f" {seen.name}={seen.value}{seen.thing.box if seen.thing else ''}" for seen in problem.sightings)
-    branches.append(exchange(problem.question, told + "".join(f" it={seen.value}" for seen in problem.walks[-1])))
+    steps, think_rate = "".join(f" it={seen.value}" for seen in problem.walks[-1]), LEVELS[level].think_rate
+    if think_rate and rng.random() < think_rate:
+        thought = "".join(f" {seen.name}={seen.value}" for seen in problem.sightings) + steps
+        branches.append(
+            exchange(problem.question + THINK, f"<think>{thought}</think><answer>{problem.answer}</answer>")
+        )
+    else:
+        branches.append(exchange(problem.question, told + steps))
     if rng.random() < BRIEF_RATE:
         branches.append(exchange(brief(problem.question), problem.answer))
     trees = [chain(image, branches)]

@@ -1,5 +1,7 @@
 """A Qwen2.5-VL small enough to learn the scenes on a CPU, with a tokenizer of its own."""
 
+import dataclasses
+
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
@@ -12,7 +14,7 @@ from var_jax.qwen.model import random_weights
 from var_jax.qwen.policy import Limits, Policy
 from var_jax.qwen.tokenizer import VISION_TOKENS, Tokenizer
 
-CONFIG = QwenConfig(
+_SMALL = QwenConfig(
     num_hidden_layers=3,
     hidden_size=96,
     intermediate_size=192,
@@ -31,6 +33,17 @@ CONFIG = QwenConfig(
         image_std=(0.3,) * 3,
     ),
 )
+_LARGE = dataclasses.replace(
+    _SMALL,
+    num_hidden_layers=6,
+    hidden_size=384,
+    intermediate_size=1024,
+    num_attention_heads=6,
+    num_key_value_heads=2,
+    mrope_section=(0, 8, 24),
+    vision=dataclasses.replace(_SMALL.vision, depth=2, hidden_size=128, intermediate_size=256, num_heads=2),
+)
+SIZES = {"small": _SMALL, "large": _LARGE}
 
 # Qwen's chat format, without a system turn.
 CHAT_TEMPLATE = (
@@ -51,12 +64,12 @@ def make_tokenizer() -> Tokenizer:
     corpus += [brief(pose("full", "pretrain", index)[2].question) for index in range(12)]
     special = ["<|im_start|>", "<|im_end|>", *VISION_TOKENS.values()]
     pretrained = Qwen2Tokenizer().train_new_from_iterator(
-        corpus, CONFIG.vocab_size - 12, new_special_tokens=special, show_progress=False
+        corpus, _SMALL.vocab_size - 12, new_special_tokens=special, show_progress=False
     )
     pretrained.chat_template, pretrained.eos_token = CHAT_TEMPLATE, "<|im_end|>"
     return Tokenizer(pretrained)
 
 
-def untrained_policy(limits: Limits, mesh: Mesh, dtype: jnp.dtype, seed: int) -> Policy:
-    weights = random_weights(CONFIG, mesh, seed)
-    return Policy(CONFIG, weights, make_tokenizer(), limits, mesh, dtype)
+def untrained_policy(config: QwenConfig, limits: Limits, mesh: Mesh, dtype: jnp.dtype, seed: int) -> Policy:
+    weights = random_weights(config, mesh, seed)
+    return Policy(config, weights, make_tokenizer(), limits, mesh, dtype)

@@ -23,7 +23,7 @@ COLOURS = {
 }
 SHAPES = ("circle", "square", "triangle", "cross", "ring", "diamond")
 USUAL_COLOUR = dict(zip(SHAPES, COLOURS, strict=True))
-SMALL, LARGE = 14, 22
+LARGE = 22  # Pixels. How small a small thing is depends on the level.
 
 Cell = tuple[int, int]  # Row and column.
 CELLS = [(row, column) for row in range(GRID) for column in range(GRID)]
@@ -38,7 +38,7 @@ class Thing:
 
     @property
     def small(self) -> bool:
-        return self.box.x2 - self.box.x1 == SMALL
+        return self.box.x2 - self.box.x1 < LARGE
 
     def besides(self, word: str) -> str:
         """Its shape given its colour, and its colour given its shape."""
@@ -51,6 +51,7 @@ class Scene:
 
     rng: random.Random
     prior: float
+    small_jitter: int = 1  # How many pixels a small thing may be off the centre of its cell.
     things: list[Thing] = dataclasses.field(default_factory=list)
 
     def add(self, shapes: Sequence[str] = SHAPES, colours: Sequence[str] = (*COLOURS,), size: int = LARGE) -> Thing:
@@ -58,7 +59,8 @@ class Scene:
         cell, shape = self.rng.choice([cell for cell in CELLS if cell not in taken]), self.rng.choice(shapes)
         usual = USUAL_COLOUR[shape] in colours and self.rng.random() < self.prior
         colour = USUAL_COLOUR[shape] if usual else self.rng.choice(colours)
-        y, x = (index * CELL_PIXELS + (CELL_PIXELS - size) // 2 + self.rng.randint(-1, 1) for index in cell)
+        jitter = self.small_jitter if size < LARGE else 1
+        y, x = (index * CELL_PIXELS + (CELL_PIXELS - size) // 2 + self.rng.randint(-jitter, jitter) for index in cell)
         self.things.append(Thing(cell, shape, colour, Box(x, y, x + size, y + size)))
         return self.things[-1]
 

@@ -3,6 +3,7 @@
 A model is handed `Query`s, which have no room for a label.
 """
 
+import collections
 import concurrent.futures
 import dataclasses
 import functools
@@ -16,8 +17,9 @@ from var_jax import functions, hosts
 from var_jax.data.pipeline import mapped
 from var_jax.data.prompts import with_options
 from var_jax.data.record import Query
+from var_jax.errors import require
 from var_jax.evaluation.benchmark import Said
-from var_jax.evaluation.predict import sample
+from var_jax.evaluation.predict import majority, sample
 from var_jax.evaluation.saved import said_in
 from var_jax.journal import Journal, key_of
 from var_jax.qwen.policy import Policy
@@ -28,7 +30,7 @@ from var_jax.workflows.evaluation.tasks import Task
 
 
 class Answerer(Protocol):
-    plain: bool
+    plain: bool  # Whether it is to be asked for a bare answer.
     method: dict[str, Any]  # As results state it.
     key: str  # Of all that a reply depends on, but for its query.
 
@@ -42,18 +44,33 @@ def said_of(reply: Reply) -> Said:
 
 class Local:
     def __init__(
-        self, policy: Callable[[], Policy], search: SearchSettings, seed: int, weights: str = "", **method: Any
+        self,
+        policy: Callable[[], Policy],
+        search: SearchSettings,
+        seed: int,
+        weights: str = "",
+        votes: int = 1,
+        **method: Any,
     ):
         """`policy` is called only if there is something to decode. `weights` is their digest."""
-        self.policy, self._search, self._seed, self.plain = policy, search, seed, search.plain
+        self.policy, self.search, self._seed, self._votes = policy, search, seed, votes
+        self.plain = search.plain and not search.text_only
+        require(votes == 1 or search.temperature > 0, "greedy votes are all alike; set --config.search.temperature")
+        method |= {"votes": votes} if votes > 1 else {}
         self.method = {"search": dataclasses.asdict(search), "seed": seed, **method}
         decoding = {name: value for name, value in vars(search).items() if name not in SPEED_ONLY}
         code = [functions.source(name).hex() for name in search.active_validators if functions.is_reference(name)]
         self.key = key_of(weights, decoding, code, seed, method)
 
     def answer(self, queries: Sequence[Query], places: Sequence[int]) -> Iterator[tuple[int, Said]]:
-        replies = sample(self.policy(), queries, self._search, lambda index: (self._seed, places[index]))
-        return ((index, said_of(reply)) for index, reply in replies)
+        replies = sample(self.policy(), queries, self.search, lambda index: (self._seed, places[index]), self._votes)
+        ballots = collections.defaultdict(list)
+        for index, reply in replies:
+            ballots[index].append(reply)
+            if len(ballots[index]) == self._votes:
+                cast = ballots.pop(index)
+                chosen = majority(cast, queries[index].options) if self._votes > 1 else reply
+                yield index, said_of(chosen) | {"tokens": sum(each.tokens_spent for each in cast)}
 
 
 class Remote:

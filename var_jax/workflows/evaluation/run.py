@@ -61,7 +61,8 @@ def _answerers(entrant: Entrant, settings: RunSettings) -> Iterator[tuple[str, A
         weights = hosts.on_first(tensors.digest, contents.tensors)
         for row, search in entrant.rows.items():
             search = search if contents.tokenizer.has_tags else dataclasses.replace(search, plain=True)
-            yield row, Local(policy, search, settings.seed, weights, limits=vars(settings.limits), dtype=dtype.name)
+            method = {"limits": vars(settings.limits), "dtype": dtype.name}
+            yield row, Local(policy, search, settings.seed, weights, settings.evaluation.votes, **method)
         policy.cache_clear()  # The next model needs the room.
 
 
@@ -120,7 +121,7 @@ def evaluate_all(
                     results[row].setdefault("benchmarks", {})[name] = scores
                 if draws is not None:
                     replicates[row][name] = draws
-            if settings.evaluation.planted and isinstance(answerer, Local) and not answerer.plain:
+            if settings.evaluation.planted and isinstance(answerer, Local) and not answerer.search.plain:
                 planted = planted or _planted(answerer, asked[DATA], settings)
                 results[row]["planted"] = planted
     results = compared(results, replicates)
@@ -149,7 +150,9 @@ def validate(trainer: Trainer, task: Task | None, settings: RunSettings, judge: 
     return {f"validation/{name}": scores[name] for name in names if scores[name] is not None}
 
 
-def evaluate(settings: RunSettings, model: str, place: str | os.PathLike[str]) -> dict[str, Any]:
+def evaluate(
+    settings: RunSettings, model: str, place: str | os.PathLike[str], *, cache: Path | None = None
+) -> dict[str, Any]:
     """Scores `model`, as the row "model". If the config names an endpoint, that is its name there."""
     evaluation = settings.evaluation
     require(evaluation.is_wanted, "there is nothing to evaluate on; give --benchmarks, or --config.evaluation.data")
@@ -162,9 +165,11 @@ def evaluate(settings: RunSettings, model: str, place: str | os.PathLike[str]) -
     name = model if evaluation.endpoint.url else models.locate(model).name
     workdir, settings = storage.absolute(place), dataclasses.replace(settings, model=name)
     with claim.exclusive(workdir, "evaluate", settings):
-        asked = tasks.open_tasks(settings, ruler_for("" if evaluation.endpoint.url else name, settings.limits), workdir)
+        asked = tasks.open_tasks(
+            settings, ruler_for("" if evaluation.endpoint.url else name, settings.limits), cache or workdir
+        )
         require(asked, "none of these benchmarks has any data")
-        judge = open_judge(settings.judge, workdir)
+        judge = open_judge(settings.judge, cache or workdir)
         hosts.on_first(claim.record, workdir, "evaluate", settings, {})
         entrant = Entrant(dataclasses.replace(evaluation.endpoint, model=name), {"model": settings.search})
         return evaluate_all([entrant], asked, settings, workdir, judge)

@@ -9,6 +9,8 @@ from var_jax.evaluation.benchmarks import BENCHMARKS, known_as
 from var_jax.reporting.paper import TABLES
 from var_jax.rewards.endpoint import EndpointSettings
 
+MAX_VOTES = 1024
+
 
 class ByBenchmark(dict[str, str]):
     entry = ""
@@ -41,6 +43,7 @@ class EvaluationSettings:
 
     data: str = ""
     planted: int = 0  # In so many of its records' traces wrong steps are planted, to count the backtracks after them.
+    votes: int = 1  # So many replies are sampled for each item, and the most common answer counts.
     benchmarks: tuple[str, ...] = ()  # Their names, or data of your own.
     sources: ByBenchmark = dataclasses.field(default_factory=_for_each_benchmark)  # In place of each one's hub id.
     images: ByBenchmark = dataclasses.field(default_factory=_for_each_benchmark)  # If they are not beside its tables.
@@ -58,6 +61,9 @@ class EvaluationSettings:
             require(re.fullmatch(r"[\w-]+", name) and name != "model", f"a baseline cannot be called '{name}'")
             require(baseline.model, f"baselines.{name} needs a model")
         require(self.table in ("", *TABLES), f"table must be one of {list(TABLES)}")
+        require(1 <= self.votes <= MAX_VOTES, f"votes must be from 1 to {MAX_VOTES}")
+        is_served = self.endpoint.url or any(baseline.url for baseline in self.baselines.values())
+        require(self.votes == 1 or not is_served, "votes are for models that run here, not behind an endpoint")
         require(self.planted >= 0 and (self.data or not self.planted), "planted counts records of `data`")
 
     @property

@@ -41,6 +41,11 @@ class Task(NamedTuple):
     digests: Sequence[str]  # Of each item's images.
     records: Records = ()
 
+    @property
+    def digest(self) -> str:
+        """Of all that is asked and graded, wherever it lies."""
+        return key_of([repr(item._replace(name="", images=())) for item in self.items], self.digests)
+
     def query(self, index: int, *, plain: bool) -> Query:
         return self.benchmark.query(self.items[index], self.images_of(index), plain=plain)
 

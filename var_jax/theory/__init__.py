@@ -1,0 +1,1 @@
+"""The paper's two lemmas: what they promise, and tests of it."""
