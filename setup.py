@@ -10,9 +10,12 @@ setup(
     description="Visual Attention Reasoning in JAX: Qwen2.5-VL, SFT, GRPO and a tree search that backtracks.",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
+    license="Apache-2.0",
     python_requires=">=3.11",
     packages=[*find_packages(include=["var_jax*"]), "var_jax.configs", "var_jax.experiments"],
     package_dir={"var_jax": "var_jax", "var_jax.configs": "configs", "var_jax.experiments": "experiments"},
+    package_data={"var_jax.reporting": ["page/*"]},
+    license_files=["LICENSE", "third_party/NOTICE.md"],
     entry_points={"console_scripts": ["var-jax = var_jax.experiments.cli:dispatch"]},
     install_requires=[
         "absl-py>=2.1",
@@ -51,7 +54,10 @@ setup(
         "uvicorn>=0.30",
     ],
     extras_require={
-        "test": ["gcp-storage-emulator>=2026.7", "portpicker>=1.6", "pytest>=8", "pytest-xdist>=3.6"],
+        "cuda": ["jax[cuda13]"],
+        "cuda12": ["jax[cuda12]"],  # For drivers before 580.
+        "tpu": ["jax[tpu]"],
+        "test": ["gcp-storage-emulator>=2026.7", "portpicker>=1.6", "pytest>=8", "pytest-xdist>=3.6", "selenium>=4.20"],
         # The reference implementation is pinned: some releases misplace still images in M-RoPE.
         "parity": ["torch==2.13.0", "transformers==5.27.1"],
         "lint": ["import-linter==2.18", "mypy==2.5.0", "ruff==0.17.8"],

@@ -21,6 +21,7 @@ COMMANDS = {
     "score": "Print a benchmark's metrics for saved predictions.",
     "serve": "Put a model and its search behind an OpenAI-compatible endpoint.",
     "ask": "Answer one question, with boxes and the search tree.",
+    "report": "Write a workdir's scores, curves and searches as one HTML page.",
     "plan": "Work out whether a config fits a device.",
     "export": "Write a model as a folder that transformers loads.",
     "speed": "Time training and decoding, beside their floors.",
@@ -61,6 +62,7 @@ def run(main: Callable[[list[str]], None]) -> None:
             sys.exit()
         rest = flags.FLAGS([argv[0], f"--verbosity={logging.WARNING}", *argv[1:]], known_only=True)[1:]
         overrides = "config" in flags.FLAGS and rest and rest[0].startswith(("--config.", "--noconfig."))
+        runtime.warn_of_an_idle_card()
         require(overrides or not rest, f"unknown arguments {rest}; see --help, and quote values that hold spaces")
         return rest
 

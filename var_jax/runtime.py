@@ -1,11 +1,14 @@
 """How the commands set up JAX. Whatever a user has set in the environment stands."""
 
+import functools
+import importlib.metadata
 import os
 import shutil
 import subprocess
 from pathlib import Path
 
 import jax
+from absl import logging
 
 GPU_SHARE = 0.92  # JAX's default of 75% is too little for the 3B's training state.
 XLA_FLAGS = (
@@ -22,6 +25,17 @@ def nvidia_cards() -> list[str]:
         return [card for card in map(str.strip, visible.split(",")) if card not in ("", "-1")]
     listed = subprocess.run(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True, text=True)
     return [] if listed.returncode else listed.stdout.split()
+
+
+@functools.cache
+def warn_of_an_idle_card() -> None:
+    if (
+        not any("cuda" in plugin.name for plugin in importlib.metadata.entry_points(group="jax_plugins"))
+        and nvidia_cards()
+    ):
+        logging.warning(
+            'This machine has an NVIDIA GPU, but this JAX can only use the CPU. Run: pip install "jax[cuda13]"'
+        )
 
 
 def cache_compilations() -> None:

@@ -14,8 +14,9 @@ from var_jax.experiments.config_flag import SHIPPED, resolve
 import var_jax
 from var_jax.data.scenes.suites import scene_record
 from var_jax.errors import UserError
-from var_jax.workflows.evaluation.run import evaluate, read_predictions
+from var_jax.workflows.evaluation.run import evaluate
 from var_jax.workflows.train import train
+from var_jax.workflows.workdir import read_predictions
 
 pytestmark = pytest.mark.xdist_group("smoke")
 QUESTION = "What colour is the small ring?"

@@ -24,9 +24,10 @@ from var_jax.reporting.capabilities import capabilities
 from var_jax.reporting.paper import TABLES
 from var_jax.reporting.terminal import results_table
 from var_jax.workflows.evaluation import answering
-from var_jax.workflows.evaluation.run import evaluate, read_predictions
+from var_jax.workflows.evaluation.run import evaluate
 from var_jax.workflows.evaluation.score import score
 from var_jax.workflows.train import train
+from var_jax.workflows.workdir import read_predictions
 
 pytestmark = pytest.mark.xdist_group("evaluate")
 SMALL = {"mesh.fsdp": 1, "search.max_tokens": 64, "search.rows": 1, "search.validators": ("geometric",)}

@@ -9,8 +9,8 @@ import var_jax
 from tests.helpers import overrides
 from tests.runs import metrics_of, prepare, settings_of
 from var_jax.errors import UserError
-from var_jax.workflows.evaluation.run import read_predictions
 from var_jax.workflows.train import train
+from var_jax.workflows.workdir import read_predictions
 
 MINE = """
 from var_jax.search import Rejection

@@ -11,8 +11,8 @@ from tests.helpers import finish, launch, on_two_hosts, write_records
 from tests.runs import assert_same_weights, flags_of, in_both, metrics_of, prepare, settings_of, snapshot
 from var_jax.storage import Path
 from var_jax.training.checkpoints import saved_steps
-from var_jax.workflows.evaluation.run import read_predictions
 from var_jax.workflows.train import train
+from var_jax.workflows.workdir import read_predictions
 
 
 def logged(workdir):

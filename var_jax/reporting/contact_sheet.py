@@ -10,11 +10,11 @@ from PIL import Image, ImageDraw, ImageFont
 from var_jax.data.images import open_image
 from var_jax.data.record import Record
 from var_jax.data.traces import boxes_in
+from var_jax.reporting.drawing import draw_boxes
 from var_jax.trajectory.reply import Box
 
 TILES, COLUMNS = 24, 6
 SIDE, CAPTION, MARGIN = 288, 52, 6
-COLOURS = ("#ff2d55", "#00e5ff", "#ffe600", "#39ff14", "#ff8c00", "#d050ff")
 
 
 def _boxes(record: Record) -> list[Box]:
@@ -52,9 +52,8 @@ def tile(record: Record) -> Image.Image:
     image = open_image(record.query.images[which])
     page, scale = Image.new("RGB", (SIDE, SIDE + CAPTION), "#f2f2f2"), SIDE / max(image.size)
     page.paste(small := image.resize([max(round(side * scale), 1) for side in image.size], reducing_gap=2))
+    draw_boxes(page, boxes, which, scale)
     draw = ImageDraw.Draw(page)
-    for index, box in enumerate(box for box in boxes if (box.image or 0) == which):
-        draw.rectangle([corner * scale for corner in box], outline=COLOURS[index % len(COLOURS)], width=2)
     question = textwrap.wrap(record.query.question[:200], 46, max_lines=2, placeholder="...")
     answer = textwrap.wrap(f"> {record.answer[:200]}", 46, max_lines=1, placeholder="...")
     draw.multiline_text((3, small.height + 2), "\n".join(question + answer), "black", ImageFont.load_default(12))

@@ -5,10 +5,14 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from PIL import Image
+
 from var_jax import runtime
+from var_jax.data.images import open_image
 from var_jax.data.record import ImageSource, Query
 from var_jax.errors import require
 from var_jax.qwen.policy import Policy, compute_dtype
+from var_jax.reporting import drawing, examples, pages
 from var_jax.search.driver import Request, Searcher
 from var_jax.search.settings import SearchSettings
 from var_jax.sharding import MeshShape, decoding_mesh, make_mesh
@@ -19,9 +23,19 @@ from var_jax.workflows.settings import read_settings
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Answer(Reply):
-    """A reply, with the prompt that it answers."""
+    """A reply, with the prompt that it answers. A notebook shows it as its images and its tree."""
 
     prompt_ids: Sequence[int]
+    query: Query
+
+    def with_boxes(self) -> Image.Image:
+        """The images side by side, with the reply's boxes drawn."""
+        require(self.query.images, "there is no image to draw on")
+        return drawing.with_boxes(list(map(open_image, self.query.images)), self.boxes)
+
+    def _repr_html_(self) -> str:
+        asked = {"question": self.query.question, "options": self.query.options, "tokens": self.tokens_spent}
+        return pages.reply(self.to_json() | asked, list(map(examples.thumbnail, self.query.images)))
 
     def to_json(self) -> dict[str, Any]:
         ids = {"prompt_ids": self.prompt_ids, "token_ids": self.token_ids, "logprobs": self.logprobs}
@@ -49,7 +63,7 @@ class Assistant:
         searcher = Searcher(self.policy, settings)
         prompt = searcher.processor.prompt(Query(question, tuple(images), tuple(options)))
         ((reply,),) = searcher.search([Request(prompt, (seed,))])
-        return Answer(**vars(reply), prompt_ids=prompt.tokens)
+        return Answer(**vars(reply), prompt_ids=prompt.tokens, query=prompt.query)
 
 
 def load(model: str | os.PathLike[str], *, dtype: str = "auto", mesh: MeshShape | None = None) -> Assistant:
@@ -59,6 +73,7 @@ def load(model: str | os.PathLike[str], *, dtype: str = "auto", mesh: MeshShape 
     weights are split over all devices along the tensor axis, which suits one question at a time.
     """
     runtime.cache_compilations()
+    runtime.warn_of_an_idle_card()
     with models.opened(os.fspath(model)) as (_, contents, stamp):
         devices = decoding_mesh(make_mesh(mesh or MeshShape(fsdp=1, tensor=-1)))
         policy = contents.place(devices, compute_dtype(dtype))

@@ -71,6 +71,7 @@ def check_free(workdir: Path, command: str, settings: RunSettings) -> None:
         require(not changes, f"{workdir} holds another run ({'; '.join(changes[:3])}); choose another workdir")
     else:
         ours: tuple[str, ...] = (files.RESULTS, files.INPUTS, METRICS, "checkpoints", "models", "predictions", "tables")
+        ours += (files.REPORT, files.PROVENANCE, "thumbnails")
         ours += ("runs",) if command == "sweep" else ()
         taken = [name for name in ours if (workdir / name).exists()]
         require(not taken, f"{workdir} already holds {', '.join(taken)}; choose another workdir")

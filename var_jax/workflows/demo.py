@@ -10,19 +10,22 @@ from var_jax.errors import require
 from var_jax.reporting.terminal import outline, printable, recovery, results_table
 from var_jax.storage import Path
 from var_jax.workflows import models
-from var_jax.workflows.evaluation.run import read_predictions
 from var_jax.workflows.settings import RunSettings
 from var_jax.workflows.sources import open_source
 from var_jax.workflows.train import train
+from var_jax.workflows.workdir import REPORT, read_predictions
 
 
 def demo(settings: RunSettings, workdir: Path) -> str:
     """The scores, one search that backtracked to a right answer, and a question to try."""
     require(settings.evaluation.data, "the demo needs --config.evaluation.data")
     results = train(settings, workdir)
-    return "\n\n".join(
-        [results_table(results), _a_recovery(workdir, list(results)), _a_question(settings, workdir, list(results)[-1])]
+    parts = (
+        results_table(results),
+        _a_recovery(workdir, list(results)),
+        _a_question(settings, workdir, list(results)[-1]),
     )
+    return "\n\n".join([*parts, printable(f"The curves, and every search beside its image, are in {workdir / REPORT}")])
 
 
 def _a_recovery(workdir: Path, rows: list[str]) -> str:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from var_jax import functions, hosts, storage
-from var_jax.errors import UserError, located, require
+from var_jax.errors import located, require
 from var_jax.qwen import checkpoint, tensors
 from var_jax.qwen.checkpoint import Contents
 from var_jax.qwen.policy import Policy
@@ -49,8 +49,7 @@ def locate(model: str, *, weights: bool = True) -> Location:
         made = files.resolved(files.read_json(place / files.RUN)["model"], place.parent.parent)
         require(Path(made).exists() or not Path(made).is_absolute(), f"the run {place} has not made its model yet")
         return locate(made, weights=weights)
-    if (place / "runs").exists() and (some := sorted(place.glob(f"runs/*/{files.RUN}"))):
-        raise UserError(f"{place} holds a sweep; name one of its runs, such as {some[0].parent}")
+    require(not (place / files.RUNS).exists(), f"{place} holds a sweep; name one of its runs, in {place / 'runs'}")
     if (place / files.INPUTS).exists() or any(files.is_finished(place, stage) for stage in files.MODELS):
         return _in_run(place, "")
     if storage.is_remote(place) or place.is_dir():

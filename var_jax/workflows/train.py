@@ -22,6 +22,7 @@ from var_jax.workflows.evaluation import tasks
 from var_jax.workflows.evaluation.run import Entrant, evaluate_all, validate
 from var_jax.workflows.evaluation.settings import ModelSettings
 from var_jax.workflows.preflight import Inputs, digests, preflight
+from var_jax.workflows.report import write_report
 from var_jax.workflows.settings import RunSettings
 
 
@@ -40,13 +41,9 @@ def train(settings: RunSettings, place: str | os.PathLike[str], *, cache: Path |
             if not files.is_finished(workdir, name):
                 _run_stage(name, latest, inputs, settings, workdir)
             made[name] = latest = str(files.model_folder(workdir, name))
-        if not settings.evaluation.is_wanted:
-            return {}
-        earlier = files.read_json(workdir / files.RESULTS) if files.is_finished(workdir, "evaluation") else {}
-        # Benchmarks may have been added, and verdicts may have failed. No reply is decoded twice.
-        if earlier and not settings.evaluation.benchmarks and not any(row.get("unjudged") for row in earlier.values()):
-            return earlier
-        return _evaluate(made, inputs, settings, workdir)
+        results = _evaluate(made, inputs, settings, workdir) if settings.evaluation.is_wanted else {}
+        hosts.on_first(write_report, workdir)
+        return results
 
 
 def _run_stage(name: str, model: str, inputs: Inputs, settings: RunSettings, workdir: Path) -> None:
@@ -83,6 +80,10 @@ def _clear_if_unsaved(folder: Path) -> bool:
 
 
 def _evaluate(made: Mapping[str, str], inputs: Inputs, settings: RunSettings, workdir: Path) -> dict[str, Any]:
+    earlier = files.read_json(workdir / files.RESULTS) if files.is_finished(workdir, "evaluation") else {}
+    # Benchmarks may have been added, and verdicts may have failed. No reply is decoded twice.
+    if earlier and not settings.evaluation.benchmarks and not any(row.get("unjudged") for row in earlier.values()):
+        return earlier
     rows = {
         "base": ("pretrain", settings.search),
         "cold_start": ("cold_start", dataclasses.replace(settings.search, backtrack=False)),

@@ -9,7 +9,9 @@ models/STAGE/          each finished stage's policy
 predictions/ROW.jsonl  each evaluated reply, with its tree; a benchmark's are in ROW/NAME.jsonl
 replies/, verdicts/    what models and the judge have said, so that none is asked twice
 tables/                the benchmarks' scores as Markdown, LaTeX and CSV
+thumbnails/            small copies of the images that the report shows
 results.json           the scores
+report.html            scores, curves and examples
 
 A sweep keeps a workdir like this for each job in stages/STAGE/KEY/, and says in runs/NAME/run.json which are a run's.
 """
@@ -17,7 +19,7 @@ A sweep keeps a workdir like this for each job in stages/STAGE/KEY/, and says in
 import json
 import os
 import pathlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from var_jax import storage
@@ -28,7 +30,8 @@ from var_jax.storage import Path
 FORMAT_VERSION = 1
 MODELS = {"pretrain": "base", "cold_start": "cold_start", "grpo": "grpo"}  # What each stage's model is called.
 CONFIG, INPUTS, RESULTS = "config.json", "inputs.json", "results.json"
-PROVENANCE, RUN = "provenance.json", "run.json"
+PROVENANCE, REPORT = "provenance.json", "report.html"
+RUN, RUNS = "run.json", "runs/index.json"  # The index lists those of the latest config.
 
 
 def write_json(file: Path | pathlib.Path, content: Mapping[str, Any]) -> None:
@@ -55,6 +58,15 @@ def checkpoint_folder(workdir: Path, stage: str) -> Path:
 
 def predictions_file(workdir: Path, row: str, benchmark: str = "") -> Path:
     return workdir / "predictions" / (f"{row}/{benchmark}.jsonl" if benchmark else f"{row}.jsonl")
+
+
+def read_predictions(workdir: str | os.PathLike[str], row: str, benchmark: str = "") -> Iterator[dict[str, Any]]:
+    with predictions_file(Path(workdir), row, benchmark).open() as lines:
+        yield from map(json.loads, lines)
+
+
+def thumbnails_file(workdir: Path, benchmark: str) -> Path:
+    return workdir / "thumbnails" / f"{benchmark or 'data'}.json"
 
 
 def run_file(workdir: Path, run: str) -> Path:

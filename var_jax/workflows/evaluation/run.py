@@ -15,7 +15,7 @@ from var_jax.evaluation.benchmark import Said, gaps, marked, scored
 from var_jax.evaluation.comparison import compared
 from var_jax.evaluation.planted import backtrack_rates, trials
 from var_jax.evaluation.scores import summarise
-from var_jax.evaluation.tally import Estimate, Line
+from var_jax.evaluation.tally import Estimate
 from var_jax.journal import Journal
 from var_jax.qwen import tensors
 from var_jax.qwen.policy import compute_dtype
@@ -29,12 +29,13 @@ from var_jax.storage import Path
 from var_jax.training.trainer import Report, Trainer
 from var_jax.workflows import claim, models, sources
 from var_jax.workflows import workdir as files
-from var_jax.workflows.evaluation import tasks
+from var_jax.workflows.evaluation import tasks, thumbnails
 from var_jax.workflows.evaluation.answering import Answerer, Local, Remote, replies_to
 from var_jax.workflows.evaluation.settings import ModelSettings
 from var_jax.workflows.evaluation.tasks import DATA, Task
 from var_jax.workflows.judging import open_judge
 from var_jax.workflows.prepare import ruler_for
+from var_jax.workflows.report import write_report
 from var_jax.workflows.settings import RunSettings
 
 
@@ -43,11 +44,6 @@ class Entrant(NamedTuple):
 
     model: ModelSettings
     rows: Mapping[str, SearchSettings]
-
-
-def read_predictions(workdir: str | os.PathLike[str], row: str, task: str = DATA) -> Iterator[Line]:
-    with files.predictions_file(Path(workdir), row, task).open() as lines:
-        yield from map(json.loads, lines)
 
 
 def _answerers(entrant: Entrant, settings: RunSettings) -> Iterator[tuple[str, Answerer]]:
@@ -68,9 +64,9 @@ def _answerers(entrant: Entrant, settings: RunSettings) -> Iterator[tuple[str, A
 
 @dataclasses.dataclass(frozen=True)
 class _Scorer:
-    settings: RunSettings
     workdir: Path
     judge: Judge | None
+    benchmarks: int
 
     def __call__(
         self, row: str, name: str, task: Task, answerer: Answerer, replies: Sequence[Said]
@@ -81,6 +77,7 @@ class _Scorer:
             for line in lines:
                 suite = {"suite": line["facts"].get("category")} if name == DATA else {}
                 print(json.dumps(stamp | line | suite), file=file)
+        thumbnails.keep(task, lines, self.benchmarks, files.thumbnails_file(self.workdir, name))
         endpoints = {"model": answerer.endpoint if isinstance(answerer, Remote) else None, "judge": self.judge}
         for who, endpoint in endpoints.items():
             if endpoint:
@@ -106,7 +103,7 @@ def evaluate_all(
     others = {row: model for row, model in settings.evaluation.baselines.items() if row not in own_rows}
     baselines = [Entrant(model, {row: settings.search}) for row, model in others.items()]
     results, replicates = dict[str, Any](), dict[str, dict[str, Estimate]]()
-    score = _Scorer(settings, workdir, judge)
+    score = _Scorer(workdir, judge, len(asked))
     for entrant in (*baselines, *entrants):
         planted = None
         for row, answerer in _answerers(entrant, settings):
@@ -172,4 +169,6 @@ def evaluate(
         judge = open_judge(settings.judge, cache or workdir)
         hosts.on_first(claim.record, workdir, "evaluate", settings, {})
         entrant = Entrant(dataclasses.replace(evaluation.endpoint, model=name), {"model": settings.search})
-        return evaluate_all([entrant], asked, settings, workdir, judge)
+        results = evaluate_all([entrant], asked, settings, workdir, judge)
+        hosts.on_first(write_report, workdir)
+        return results

@@ -15,6 +15,7 @@ from var_jax.reporting import sweep_tables
 from var_jax.storage import Path
 from var_jax.workflows import claim, provenance
 from var_jax.workflows import workdir as files
+from var_jax.workflows.report import write_report
 from var_jax.workflows.settings import RunSettings
 from var_jax.workflows.sweep import launch
 from var_jax.workflows.sweep.jobs import Job, Planner
@@ -49,7 +50,9 @@ def sweep(
         if due:
             perform(due)
         hosts.on_first(_record_runs, runs, plans, workdir)
-        return hosts.on_first(_tabulate, runs, plans, chosen, settings, workdir)
+        results = hosts.on_first(_tabulate, runs, plans, chosen, settings, workdir)
+        hosts.on_first(write_report, workdir)
+        return results
 
 
 def _launcher(settings: RunSettings, stages: Path, parallel: int, slurm: bool) -> Callable[[Sequence[Job]], None]:
@@ -77,10 +80,12 @@ def _plans(runs: Sequence[Run], chosen: set[str], planner: Planner, workdir: Pat
 
 
 def _record_runs(runs: Sequence[Run], plans: Plans, workdir: Path) -> None:
+    files.write_json(workdir / files.RUNS, {"runs": list(plans)})
     for run in runs:
         if jobs := plans.get(run.name):
             folders = {job.stage: files.relative(job.folder, workdir) for job in jobs}
-            record = {"row": run.row.name, "seed": run.settings.seed, "changes": run.row.changes, "stages": folders}
+            record = {"row": run.row.name, "title": run.row.title, "seed": run.settings.seed}
+            record |= {"changes": run.row.changes, "stages": folders}
             record |= {"model": files.relative(jobs[-1].model, workdir)}
             record |= {"provenance": {job.stage: provenance.read(job.folder) for job in jobs}}
             record |= {"results": jobs[-1].results if jobs[-1].has_result else None}

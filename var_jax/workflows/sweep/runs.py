@@ -36,14 +36,20 @@ class Run(NamedTuple):
         return f"{self.row.name}-seed{self.settings.seed}"
 
 
+def _setting(settings: RunSettings, names: Sequence[str]) -> Any:
+    return functools.reduce(lambda group, name: getattr(group, name, None), names, settings)
+
+
 def changed(settings: RunSettings, changes: Mapping[str, Any]) -> RunSettings:
     tree: dict[str, Any] = {}
     for key, value in changes.items():
         *groups, last = key.removesuffix(WITHOUT).split(".")
         if key.endswith(WITHOUT):
-            held = functools.reduce(lambda group, name: getattr(group, name, None), [*groups, last], settings)
+            held, usual = (_setting(each, [*groups, last]) for each in (settings, RunSettings()))
             require(isinstance(held, tuple) and not isinstance(value, str), f"{key} takes a list out of a list")
-            value = tuple(item for item in held if item not in value)  # type: ignore[attr-defined]
+            for item in value:
+                require(item in held + usual, f"{key.removesuffix(WITHOUT)} has no '{item}' to take out")
+            value = tuple(item for item in held if item not in value)
         functools.reduce(lambda group, name: group.setdefault(name, {}), groups, tree)[last] = value
     return read_settings(settings, tree)
 
