@@ -9,12 +9,16 @@ from ml_collections import ConfigDict
 from var_jax.configs import scenes, table3
 
 
-def get_config() -> ConfigDict:
+def row_3() -> ConfigDict:
     config = scenes.get_config()
-    config.search.max_tokens = 384
+    config.search.max_tokens = 512
     config.pretrain.level = "hard"
     config.cold_start.update(data="scenes/hard:train[:2000]", steps=250, wrong_branch_rate=0.5)
     config.grpo.update(data="scenes/hard:train[2000:]", steps=60)
     config.evaluation.data = "scenes/hard:test"
-    table3.add_rows(config)
+    return config
+
+
+def get_config() -> ConfigDict:
+    table3.add_rows(config := row_3())
     return config

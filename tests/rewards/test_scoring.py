@@ -6,7 +6,7 @@ import pytest
 from var_jax.data.record import Query, Record
 from var_jax.rewards.scoring import Graders, audit_semantic, score
 from var_jax.trajectory.reply import ROOT, Box, Role, Stop, Vertex
-from var_jax.trajectory.text import read_trace, reply_at
+from var_jax.trajectory.text import read_trace, reply_at, thinks_then_answers
 
 RECORD = Record(Query("Which animal?", ("photo.jpg",), ("dog", "cat", "owl")), "B", (Box(0, 0, 10, 10),))
 WEIGHTS = {"acc": 1.0, "fmt": 0.5, "sem": 2.0, "geo": 4.0}
@@ -63,3 +63,18 @@ def test_a_reward_with_no_weight_is_not_computed():
 def test_the_audit_sees_a_perception_that_gives_the_answer_away():
     audit = audit_semantic([(RECORD, reply("a cat")), (RECORD, reply("fur"))], Graders(reader))
     assert audit == [{"sem/without_perception": False, "sem/without_question": given} for given in (True, False)]
+
+
+@pytest.mark.parametrize(
+    ("text", "earned"),
+    [
+        ("<think>a cat</think>\n<answer>B</answer>", 1),
+        ("<think> </think><answer>B</answer>", 0),
+        ("<answer>B</answer>", 0),
+        ("<think>a</think><answer>A</answer><answer>B</answer>", 0),
+        ("<visual_perception>a</visual_perception><think>a</think><answer>B</answer>", 0),
+    ],
+)
+def test_text_only_rl_is_paid_for_a_thought_and_an_answer_alone(text, earned):
+    plain = reply_at([ROOT, Vertex(Role.PLAIN, 0, 1, (text,))], 1, Stop.DONE)
+    assert score([(RECORD, plain)], {"fmt": 1}, Graders(None, is_formed=thinks_then_answers))[0] == [earned]

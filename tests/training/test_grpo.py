@@ -14,7 +14,7 @@ from var_jax.errors import UserError
 from var_jax.search.driver import Searcher
 from var_jax.search.settings import SearchSettings
 from var_jax.training import grpo, monitoring
-from var_jax.training.credit import attempts, credited
+from var_jax.training.credit import abandoned, abandoned_tokens, attempts, credited
 from var_jax.training.grpo_settings import GrpoSettings
 from var_jax.training.optimizer import OptimizerSettings
 from var_jax.training.trainer import Trainer
@@ -117,6 +117,25 @@ def test_credit_reaches_abandoned_tokens_and_spares_forced_ones():
 
     assert [(attempt.perception, attempt.answer) for attempt in attempts(reply)] == [(("dog",), ""), (("cat",), "yes")]
     assert lay_out(credited(reply, [-1.0, 1.0])).targets.advantage.tolist() == [-1] * 4 + [1] * 4
+
+    assert (abandoned([reply]), abandoned(attempts(reply)), abandoned_tokens(reply)) == ({1}, set(), 4)
+    assert lay_out(credited(reply, [0.5], capped={1})).targets.advantage.tolist() == [0] * 2 + [0.5] * 6
+    assert lay_out(credited(reply, [-0.5], capped={1})).targets.advantage.tolist() == [-0.5] * 8
+
+
+def test_each_credit_rule_changes_the_advantages_of_the_same_searches():
+    searcher = Searcher(tagged_policy(), grpo.rollout_search(SETTINGS, SEARCH, 2))
+    items = [grpo.Item(at, record, searcher.processor.prompt(record.query)) for at, record in enumerate(RECORDS[:2])]
+
+    def advantages(**changes):
+        settings = dataclasses.replace(ONE_STEP, rewards=SETTINGS.rewards | {"sem": 0}, **changes)
+        groups = [each.group for each in grpo.rollouts(searcher, items, settings, (0,))]
+        return lay_out([span for group in groups for reply in group.replies for span in reply]).targets.advantage
+
+    shared, no_gain = advantages(), advantages(credit="no_gain")
+    changed = shared != no_gain
+    assert changed.any() and (shared[changed] > 0).all() and not no_gain[changed].any()
+    assert not np.allclose(advantages(abandoned_token_cost=0.1), shared)
 
 
 def test_a_group_of_one_is_refused():

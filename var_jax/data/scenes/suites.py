@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from var_jax.data.record import Query, Record
-from var_jax.data.scenes.world import COLOURS, SHAPES, USUAL_COLOUR, Scene, Thing
+from var_jax.data.scenes.world import COLOURS, SHAPES, USUAL_COLOUR, Scene, Smallness, Thing
 
 PRIOR = 0.2  # In pre-training scenes, how often a shape is given its usual colour.
 RARE = 0.05  # And how often a false premise is let through.
@@ -18,15 +18,18 @@ class Level:
     things: int
     small_things: int
     chains: tuple[tuple[int, bool], ...]  # To choose from: the number of hops, and whether there is a dead end.
-    small_pixels: int = 14
-    small_jitter: int = 1
+    small: Smallness = Smallness(sizes=(14,), jitter=1)  # Pre-training shows only the largest size.
     think_rate: float = 0.0  # The share of pre-training's explanations that are in the format of text-only RL.
 
 
 LEVELS = {
     "easy": Level(things=6, small_things=2, chains=((1, False), (1, True), (2, False), (2, False))),
     "hard": Level(
-        8, 4, ((1, True), (2, False), (2, True), (3, False)), small_pixels=12, small_jitter=3, think_rate=0.2
+        things=8,
+        small_things=4,
+        chains=((1, True), (2, False), (2, True), (3, False)),
+        small=Smallness(sizes=(10, 11, 12), jitter=6),
+        think_rate=0.2,
     ),
     "full": Level(things=11, small_things=4, chains=((2, True), (3, True))),
 }
@@ -67,8 +70,8 @@ class Problem(NamedTuple):
 
 def _small_one(scene: Scene, level: Level, shape: str, colours: Sequence[str]) -> Problem:
     """Asks for the small `shape`, which is absent if it may have no colour. A large one is always there."""
-    seen = Sighting(f"small {shape}", scene.add([shape], colours, level.small_pixels) if colours else None)
-    scene.clutter(level.small_things, avoid=[shape], size=level.small_pixels)
+    seen = Sighting(f"small {shape}", scene.add([shape], colours, small=True) if colours else None)
+    scene.clutter(level.small_things, avoid=[shape], small=True)
     scene.add([shape])
     scene.clutter(level.things)
     return Problem(f"What colour is the {seen.name}?", [seen], [[seen]])
@@ -126,9 +129,8 @@ SUITES: dict[str, Callable[[Scene, Level], Problem]] = {
 def pose(level: str, split: str, index: int) -> tuple[str, Scene, Problem]:
     """Each split draws from seeds of its own. The suites take turns, but only chains have several boxes."""
     suite = "long_chains" if split == "multi_box" else list(SUITES)[index % len(SUITES)]
-    scene = Scene(
-        random.Random(f"{level}/{split}/{index}"), PRIOR if split == "pretrain" else 0.0, LEVELS[level].small_jitter
-    )
+    small, rng = LEVELS[level].small, random.Random(f"{level}/{split}/{index}")
+    scene = Scene(rng, PRIOR, small._replace(sizes=small.sizes[-1:])) if split == "pretrain" else Scene(rng, 0.0, small)
     return suite, scene, SUITES[suite](scene, LEVELS[level])
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import random
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool
@@ -29,6 +30,11 @@ Cell = tuple[int, int]  # Row and column.
 CELLS = [(row, column) for row in range(GRID) for column in range(GRID)]
 
 
+class Smallness(NamedTuple):
+    sizes: tuple[int, ...]
+    jitter: int  # How many pixels a small thing may be off the centre of its cell.
+
+
 @dataclasses.dataclass(frozen=True)
 class Thing:
     cell: Cell
@@ -51,24 +57,27 @@ class Scene:
 
     rng: random.Random
     prior: float
-    small_jitter: int = 1  # How many pixels a small thing may be off the centre of its cell.
+    smallness: Smallness
     things: list[Thing] = dataclasses.field(default_factory=list)
 
-    def add(self, shapes: Sequence[str] = SHAPES, colours: Sequence[str] = (*COLOURS,), size: int = LARGE) -> Thing:
+    def add(
+        self, shapes: Sequence[str] = SHAPES, colours: Sequence[str] = (*COLOURS,), *, small: bool = False
+    ) -> Thing:
         taken = {thing.cell for thing in self.things}
         cell, shape = self.rng.choice([cell for cell in CELLS if cell not in taken]), self.rng.choice(shapes)
         usual = USUAL_COLOUR[shape] in colours and self.rng.random() < self.prior
         colour = USUAL_COLOUR[shape] if usual else self.rng.choice(colours)
-        jitter = self.small_jitter if size < LARGE else 1
+        sizes, jitter = self.smallness if small else ((LARGE,), 1)
+        size = self.rng.choice(sizes) if len(sizes) > 1 else sizes[0]
         y, x = (index * CELL_PIXELS + (CELL_PIXELS - size) // 2 + self.rng.randint(-jitter, jitter) for index in cell)
         self.things.append(Thing(cell, shape, colour, Box(x, y, x + size, y + size)))
         return self.things[-1]
 
-    def clutter(self, total: int, avoid: Collection[str] = (), size: int = LARGE) -> None:
+    def clutter(self, total: int, avoid: Collection[str] = (), *, small: bool = False) -> None:
         """Adds things up to `total`, of no shape or colour in `avoid`."""
         shapes, colours = ([word for word in words if word not in avoid] for words in (SHAPES, COLOURS))
         while len(self.things) < total:
-            self.add(shapes, colours, size)
+            self.add(shapes, colours, small=small)
 
     def having(self, word: str) -> list[Thing]:
         """The things of a shape or colour, in reading order."""
