@@ -57,7 +57,14 @@ setup(
         "cuda": ["jax[cuda13]"],
         "cuda12": ["jax[cuda12]"],  # For drivers before 580.
         "tpu": ["jax[tpu]"],
-        "test": ["gcp-storage-emulator>=2026.7", "portpicker>=1.6", "pytest>=8", "pytest-xdist>=3.6", "selenium>=4.20"],
+        "test": [
+            "build>=1.2",
+            "gcp-storage-emulator>=2026.7",
+            "portpicker>=1.6",
+            "pytest>=8",
+            "pytest-xdist>=3.6",
+            "selenium>=4.20",
+        ],
         # The reference implementation is pinned: some releases misplace still images in M-RoPE.
         "parity": ["torch==2.13.0", "transformers==5.27.1"],
         "lint": ["import-linter==2.18", "mypy==2.5.0", "ruff==0.17.8"],

@@ -22,7 +22,7 @@ from var_jax.workflows.sweep.run import sweep
 from var_jax.workflows.sweep.runs import AT_EVALUATION, picked, runs_of
 
 CONFIG = flags.DEFINE_string("config", None, config_flag.HELP, required=True)
-WORKDIR = flags.DEFINE_string("workdir", None, "Where the stages, runs and tables go: a folder, or gs://.")
+WORKDIR = flags.DEFINE_string("workdir", "", "Where the stages, runs and tables go: a folder, or gs://.")
 ROWS = flags.DEFINE_list("rows", [], "Only these rows or variants, such as 3,5.")
 GRID = flags.DEFINE_multi_string("grid", [], "One more axis of the grid, such as grpo.kl_weight=0,0.01.")
 DRY_RUN = flags.DEFINE_bool("dry_run", False, "List the runs, one a line, and do nothing.")

@@ -19,7 +19,7 @@ from var_jax.qwen.config import QwenConfig, VisionConfig
 from var_jax.qwen.inputs import Extent, collate
 from var_jax.qwen.model import bind, random_weights, shapes
 from var_jax.qwen.policy import Limits, Policy, with_tags
-from var_jax.qwen.tensors import Tensor
+from var_jax.qwen.tensors import Tensor, write_folder
 from var_jax.sharding import MeshShape, make_mesh
 from var_jax.training import losses
 from var_jax.training.optimizer import OptimizerSettings
@@ -120,6 +120,11 @@ def gradient_of(policy, batch, **objective):
     return jax.device_get(gradients), metrics
 
 
+def save_model(contents, folder):
+    checkpoint.describe(contents, folder)
+    write_folder(contents.tensors, folder)
+
+
 def write_random_model(folder, config):
     """A model of any size in bfloat16, made with no device."""
     pool = np.random.default_rng(0).standard_normal(1_000_003, np.float32)
@@ -130,7 +135,7 @@ def write_random_model(folder, config):
         return np.resize((np.roll(pool, sum(name.encode())) * 0.02).astype(jnp.bfloat16), shape)
 
     tensors = {n: Tensor.computed(s, jnp.bfloat16, functools.partial(draw, n, s)) for n, s in shapes(config).items()}
-    checkpoint.save(checkpoint.Contents(config, tensors, tokenizer(), Limits()), folder)
+    save_model(checkpoint.Contents(config, tensors, tokenizer(), Limits()), folder)
     return folder
 
 

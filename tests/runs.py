@@ -5,7 +5,7 @@ import json
 import numpy as np
 from var_jax.experiments.config_flag import resolve
 
-from tests.helpers import overrides, tagged_policy, write_records
+from tests.helpers import overrides, save_model, tagged_policy, write_records
 from var_jax.qwen import checkpoint
 from var_jax.workflows import models
 
@@ -16,7 +16,7 @@ VOWELS = "def vowels(record, images, reply):\n    return sum(map(reply.text.coun
 
 def prepare(folder, **records):
     """Writes a model and data. Returns the changes to the base config that train on them."""
-    checkpoint.save(checkpoint.Contents.of(tagged_policy()), folder / "model")
+    save_model(checkpoint.Contents.of(tagged_policy()), folder / "model")
     (folder / "reward.py").write_text(VOWELS)
     changes = {"model": folder / "model", "mesh.fsdp": 1, "checkpoints.every_steps": 2}
     changes |= {"search.max_tokens": 64, "search.max_depth": 3, "search.rows": 8, "search.validators": ("geometric",)}

@@ -1,6 +1,9 @@
 import os
 import subprocess
 import sys
+import types
+
+from var_jax import runtime
 
 PROGRAM = """
 import jax
@@ -29,3 +32,21 @@ def test_a_cache_that_is_damaged_or_cannot_be_written_stops_nothing(tmp_path):
     (entry,) = (tmp_path / "var-jax").iterdir()
     entry.write_bytes(entry.read_bytes()[:99])
     assert "cache_hits" not in events(XDG_CACHE_HOME=tmp_path) + events(XDG_CACHE_HOME=entry)
+
+
+def test_a_card_that_jax_cannot_use_is_pointed_out(tmp_path, monkeypatch, caplog):
+    def said():
+        caplog.clear()
+        runtime.warn_of_an_idle_card.__wrapped__()
+        return caplog.text
+
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("importlib.metadata.entry_points", lambda group: [])
+    for name in ("CUDA_VISIBLE_DEVICES", "JAX_PLATFORMS"):
+        monkeypatch.delenv(name, raising=False)
+    assert not said()
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho GPU-a\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    assert 'pip install "jax[cuda13]"' in said()
+    monkeypatch.setattr("importlib.metadata.entry_points", lambda group: [types.SimpleNamespace(name="xla_cuda13")])
+    assert not said()

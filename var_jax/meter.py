@@ -10,8 +10,7 @@ from typing import SupportsFloat
 
 import jax
 
-DEVICE_PHASES = ("vision", "prefill", "decode", "probe", "gradient", "optimizer")  # The host waits in these.
-HOST_PHASES = ("input", "search", "rewards", "packing", "other")  # And the device in these.
+HOST_PHASES = ("input", "search", "rewards", "packing", "other")  # The device waits in these, and the host in the rest.
 
 
 @dataclasses.dataclass

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from tests.helpers import FLOAT32, base_policy, one_device
+from tests.helpers import FLOAT32, base_policy, one_device, save_model
 from var_jax.data.record import Query
 from var_jax.errors import UserError
 from var_jax.qwen import checkpoint, tensors
@@ -24,7 +24,7 @@ from var_jax.trajectory.kinds import TAGS, Kind
 
 @pytest.fixture
 def folder(tmp_path):
-    checkpoint.save(Contents.of(base_policy()), tmp_path)
+    save_model(Contents.of(base_policy()), tmp_path)
     return tmp_path
 
 
@@ -45,7 +45,7 @@ def test_bfloat16_files_load_straight_onto_a_mesh(tmp_path, monkeypatch):
     monkeypatch.setattr(tensors, "FILE_BYTES", 30_000)
     policy, mesh = base_policy(), make_mesh(MeshShape(fsdp=2, tensor=2))
     policy = dataclasses.replace(policy, weights=cast(policy.weights, jnp.bfloat16))
-    checkpoint.save(Contents.of(policy), tmp_path)
+    save_model(Contents.of(policy), tmp_path)
     loaded = checkpoint.inspect(tmp_path).place(mesh, FLOAT32, exact=lambda name: True)
     assert loaded.weights[HEAD].dtype == jnp.bfloat16
     assert checkpoint.inspect(tmp_path).place(mesh, FLOAT32).weights[HEAD].dtype == FLOAT32

@@ -13,6 +13,7 @@ from tests.helpers import (
     noise,
     one_device,
     packed,
+    save_model,
     tokenizer,
 )
 from var_jax.data.prompts import Processor
@@ -94,7 +95,7 @@ def test_gradients(pair, torch_reference):
 
 def test_transformers_opens_a_saved_policy(pair, torch_reference, tmp_path):
     folder, theirs, policy = pair
-    checkpoint.save(checkpoint.Contents.of(policy), tmp_path)
+    save_model(checkpoint.Contents.of(policy), tmp_path)
     before, after = (torch_reference.process(place, QUESTION, IMAGES["ragged windows"]) for place in (folder, tmp_path))
     reloaded = type(theirs).from_pretrained(tmp_path)
     np.testing.assert_array_equal(torch_reference.logits(reloaded, after), torch_reference.logits(theirs, before))

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 from var_jax.experiments.config_flag import resolve
 
-from tests.helpers import base_policy, finish, launch, on_two_hosts, overrides, tagged_policy, write_records
+from tests.helpers import base_policy, finish, launch, on_two_hosts, overrides, save_model, tagged_policy, write_records
 from tests.lookalikes import IMAGE, LAYOUTS, MMBENCH, first_layout, lay_out, tsv
 from tests.runs import prepare, settings_of
 from tests.servers import Endpoint, completion, hub, serving
@@ -38,7 +38,7 @@ JUDGED = ("mllmguard", "mssbench", "safebench", "vlsbench", "rsbench")
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("benchmarks")
     for name, policy in {"base": base_policy(), "tagged": tagged_policy()}.items():
-        checkpoint.save(checkpoint.Contents.of(policy), folder / name)
+        save_model(checkpoint.Contents.of(policy), folder / name)
     for name in BENCHMARKS:
         first_layout(name, folder)
     return folder
@@ -165,9 +165,7 @@ def test_a_broken_run_goes_on_and_other_weights_or_prompts_are_asked_again(files
     assert run("broken")[:6] == whole[:6] and len(decoded) == 1
     policy = tagged_policy()
     nudged = {"lm_head.weight": policy.weights["lm_head.weight"].at[-1, -1].add(1e-3)}
-    checkpoint.save(
-        checkpoint.Contents.of(dataclasses.replace(policy, weights=policy.weights | nudged)), files / "tagged"
-    )
+    save_model(checkpoint.Contents.of(dataclasses.replace(policy, weights=policy.weights | nudged)), files / "tagged")
     assert run("broken") and len(decoded) == 7
     with pytest.raises(UserError, match="max_pixels was"):
         run("broken", **{"limits.max_pixels": 4000})

@@ -7,7 +7,7 @@ import shutil
 import pytest
 from var_jax.experiments.config_flag import resolve
 
-from tests.helpers import base_policy, noise, overrides, packed
+from tests.helpers import base_policy, noise, overrides, packed, save_model
 from tests.runs import metrics_of
 from tests.servers import Endpoint, serving
 from tests.sources import RULER, conversation, write
@@ -77,7 +77,7 @@ def raw(tmp_path_factory):
         }
         trees = [chain(prompts[text].spans, list(map(trainer.processor.said, said))) for text, said in lessons.items()]
         trainer.update(packed(trees, 1024))
-    checkpoint.save(checkpoint.Contents.of(trainer.policy), folder / "model")
+    save_model(checkpoint.Contents.of(trainer.policy), folder / "model")
     return folder
 
 

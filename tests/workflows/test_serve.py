@@ -15,7 +15,7 @@ import pytest
 import uvicorn
 from PIL import Image
 
-from tests.helpers import finish, launch, noise, tagged_policy
+from tests.helpers import finish, launch, noise, save_model, tagged_policy
 from tests.servers import serving
 from tests.sources import jpeg
 from var_jax.data.images import file_bytes
@@ -156,7 +156,7 @@ def test_a_key_is_asked_for_once_one_is_set(monkeypatch):
 
 @pytest.mark.slow
 def test_the_command_listens_on_loopback_and_evaluate_can_score_it(tmp_path):
-    checkpoint.save(checkpoint.Contents.of(tagged_policy()), tmp_path / "model")
+    save_model(checkpoint.Contents.of(tagged_policy()), tmp_path / "model")
     (tmp_path / "a.jpg").write_bytes(IMAGE)
     (tmp_path / "mine.csv").write_text("image,question,answer\na.jpg,What?,cat\na.jpg,Why?,so\n")
     process = launch("serve", f"--model={tmp_path / 'model'}", "--port=0", "--max_tokens=64")

@@ -58,7 +58,8 @@ def test_a_step_counts_each_image_prompt_and_token_once():
     expected = {"cells": 2 * 6, "prompt_tokens": 2 * prompt, "decode_steps": 40, "decoded_tokens": 4 * 40}
     expected |= {"trained_tokens": 2 * prompt + 4 * 40, "decoded_pairs": 4 * 40 * (prompt - 1 + 20)}
     assert {name: reading.counts[name] for name in expected} == expected
-    assert set(reading.seconds) <= {*meter.DEVICE_PHASES, *meter.HOST_PHASES} and report["gradient_norm"] > 0
+    on_the_device = ("vision", "prefill", "decode", "probe", "gradient", "optimizer")
+    assert set(reading.seconds) <= {*on_the_device, *meter.HOST_PHASES} and report["gradient_norm"] > 0
 
 
 def test_the_routes_agree_and_a_broken_one_is_caught(monkeypatch):

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import grain
 import jax
@@ -46,8 +46,9 @@ def sample(
 def majority(replies: Sequence[Reply], options: Sequence[str] = ()) -> Reply:
     """The likeliest of those that give the most common answer. A reply with no answer casts no vote."""
 
-    def ballot(reply: Reply) -> int | str:
-        return normalise(reply.answer) if (chosen := chosen_option(reply.answer, options)) is None else chosen
+    def ballot(reply: Reply) -> Hashable:
+        chosen = chosen_option(reply.answer, options)
+        return normalise(reply.answer) if chosen is None else ("option", chosen)
 
     votes = collections.Counter(ballot(reply) for reply in replies if reply.answer)
     return max(replies, key=lambda reply: (votes[ballot(reply)], sum(reply.logprobs)))

@@ -137,9 +137,3 @@ def describe(contents: Contents, folder: Path) -> None:
     for name, content in files.items():
         (folder / name).write_text(json.dumps(content, indent=2))
     tokenizer.pretrained.save_pretrained(folder)
-
-
-def save(contents: Contents, folder: Path) -> None:
-    """Writes the weights as they are, under the original release's names."""
-    describe(contents, folder)
-    tensors.write_folder(contents.tensors, folder)

@@ -66,7 +66,15 @@ def sample(lines: Sequence[Line], benchmarks: int) -> list[int]:
 
 def shown(line: Line) -> dict[str, Any]:
     """As `page/example.js` takes it. An endpoint's reply has no tree, so it gets one of a single vertex."""
-    root = {"id": 0, "parent": None, "role": "root", "text": "", "boxes": [], "kept": True, "rejection": None}
+    root: dict[str, Any] = {
+        "id": 0,
+        "parent": None,
+        "role": "root",
+        "text": "",
+        "boxes": [],
+        "kept": True,
+        "rejection": None,
+    }
     whole = root | {"id": 1, "parent": 0, "role": "plain", "text": line.get("text", ""), "boxes": line.get("boxes", [])}
     facts = {"answer": line.get("answer"), "gold": line.get("gold")}
     facts |= {"IoU": None if line.get("iou") is None else f"{line['iou']:.2f}"}

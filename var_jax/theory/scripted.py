@@ -76,7 +76,7 @@ def _next(script: Script, seen: Seen, row: Rows, allowed: Int[Array, ""]) -> tup
         [wrote, may(Kind.TEXT), may(Kind.DONE)], [closer, word, step], _target_digit(script, row, sound)
     )
     # Where the grammar allows none of these, it has left one token.
-    logits = jnp.where(token_mask(allowed, _KINDS), jnp.log(chances + 1e-30), -jnp.inf)
+    logits = jnp.where(token_mask(allowed, jnp.asarray(_KINDS)), jnp.log(chances + 1e-30), -jnp.inf)
     return jax.nn.log_softmax(logits), Seen(sound, seen.leaves + (row.token == Kind.BACKTRACK))
 
 

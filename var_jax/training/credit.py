@@ -1,16 +1,19 @@
 """From a scored search to the targets of its token tree."""
 
+import itertools
 from collections.abc import Collection, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from var_jax.rewards.scoring import Scores
+from var_jax.training.advantages import advantages_by
+from var_jax.training.grpo_settings import GrpoSettings
 from var_jax.trajectory.kinds import FORCED
 from var_jax.trajectory.reply import Reply, Role, Stop, ancestry
 from var_jax.trajectory.text import reply_at
 from var_jax.trajectory.tree import Span, Targets
 
-CREDITS = ("shared", "no_gain")
 _FORCED = frozenset(FORCED)
 
 
@@ -51,3 +54,14 @@ def credited(
         return Span(vertex.tokens, targets, [span(child, advantage) for child in children[index]])
 
     return list(map(span, children[0], np.broadcast_to(advantages, len(children[0]))))
+
+
+def with_advantages(group: Sequence[Sequence[Reply]], rewards: Scores, settings: GrpoSettings) -> list[list[Span]]:
+    """Each search of a group comes as the attempts that were scored, and `rewards` has one for each of them all."""
+    costs = settings.abandoned_token_cost * np.array(list(map(abandoned_tokens, itertools.chain(*group))))
+    advantages = np.split(advantages_by(settings.advantage, rewards - costs), np.cumsum(list(map(len, group)))[:-1])
+    caps, averaged = settings.credit == "no_gain", settings.average == "replies"
+    return [
+        credited(tried[0], own, number, abandoned(tried) if caps else (), averaged=averaged)
+        for number, (tried, own) in enumerate(zip(group, advantages, strict=True))
+    ]

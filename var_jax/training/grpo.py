@@ -7,22 +7,19 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from var_jax import functions, hosts, meter
 from var_jax.data.pipeline import batches, epochs
 from var_jax.data.prompts import Processor, Prompt
 from var_jax.data.record import Record, Records
 from var_jax.qwen.policy import Policy
 from var_jax.rewards import scoring
-from var_jax.rewards.grading import is_judged
 from var_jax.rewards.judge import Judge
 from var_jax.search.driver import Request, Searcher
 from var_jax.search.settings import SearchSettings
 from var_jax.training import losses, monitoring
-from var_jax.training.advantages import advantages_by
-from var_jax.training.credit import abandoned, abandoned_tokens, attempts, credited
+from var_jax.training.credit import attempts, with_advantages
 from var_jax.training.grpo_settings import GrpoSettings
+from var_jax.training.monitoring import DROPPED
 from var_jax.training.trainer import Report, Trainer
 from var_jax.trajectory.packing import Group
 from var_jax.trajectory.text import thinks_then_answers, well_formed
@@ -76,49 +73,28 @@ def rollouts(
     *,
     verbose: bool = False,
 ) -> list[Rollout]:
-    """A group of searches for each item, as token trees with their advantages."""
-    labelled = settings.labelled_validators
-    prompts = searcher.see([item.prompt for item in items])
+    """For each item, a group of searches as token trees with their advantages."""
+    labelled, prompts = settings.labelled_validators, searcher.see([item.prompt for item in items])
     requests = [
         Request(prompt, (*seed, place), record if labelled else None)
         for (place, record, _), prompt in zip(items, prompts, strict=True)
     ]
-    groups = searcher.search(requests, settings.group_size)
+    searches = searcher.search(requests, settings.group_size)
 
     # Labelled validators retry until a reward is met, which levels the replies. Their attempts still differ.
-    tried = [[attempts(reply) if labelled else [reply] for reply in group] for group in groups]
+    tried = [[attempts(reply) if labelled else [reply] for reply in group] for group in searches]
     pairs = [[(item.record, a) for a in itertools.chain(*group)] for item, group in zip(items, tried, strict=True)]
     graders = scoring.Graders(
         searcher.verify, judge, thinks_then_answers if searcher.settings.text_only else well_formed
     )
     scores = scoring.score_groups(pairs, settings.reward_weights, graders, settings.reward_functions)
-    audited = [group[0] for group in pairs] if verbose and settings.rewards["sem"] else []
-    audits = scoring.audit_semantic(audited, graders)
 
-    def rollout(index: int) -> Rollout:
-        rewards, terms = scores[index]
-        if scoring.lacks_a_verdict(terms):
-            return Rollout(None, {monitoring.DROPPED: 1})
-        costs = settings.abandoned_token_cost * np.array([abandoned_tokens(reply) for _, reply in pairs[index]])
-        advantages = advantages_by(settings.advantage, rewards - costs)
-        by_reply = np.split(advantages, np.cumsum([len(each) for each in tried[index]])[:-1])
-        credit = functools.partial(credited, averaged=settings.average == "replies")
-        capped = [abandoned(each) if settings.credit == "no_gain" else () for each in tried[index]]
-        replies = list(map(credit, groups[index], by_reply, itertools.count(), capped))
-        report = monitoring.group_report(groups[index], rewards, terms) | (audits[index] if audits else {})
-        report |= {monitoring.DROPPED: 0} if judge and is_judged(items[index].record) else {}
-        if verbose and items[index].place == 0:
-            report["samples"] = monitoring.samples(pairs[index], rewards)
-        prompt = items[index].prompt if settings.train_vision else prompts[index]  # A frozen tower need not look again.
-        return Rollout(Group(prompt.spans, replies), report)
-
-    return [rollout(index) for index in range(len(items))]
-
-
-def _minibatches(own: Mapping[int, Group], kept: Sequence[int], settings: GrpoSettings) -> list[list[Group]]:
-    """This host's groups for each update. `kept` are the places that have a group on any host."""
-    by_update = itertools.groupby(kept, key=lambda place: place * settings.minibatches // settings.batch_size)
-    return [[own[place] for place in places if place in own] for _, places in by_update]
+    reports = monitoring.group_reports(searches, pairs, scores, graders, verbose=verbose)
+    trained_on = [item.prompt for item in items] if settings.train_vision else prompts  # A frozen tower looks once.
+    return [
+        Rollout(None if report.get(DROPPED) else Group(prompt.spans, with_advantages(group, rewards, settings)), report)
+        for prompt, group, (rewards, _), report in zip(trained_on, tried, scores, reports, strict=True)
+    ]
 
 
 def grpo_steps(
@@ -129,27 +105,34 @@ def grpo_steps(
     seed: int,
     judge: Judge | None = None,
 ) -> Iterator[Report]:
-    processor = Processor.of(trainer.policy, search.instruction)
-
-    def item(index: int, record: Record) -> Item:
-        return Item(index % settings.batch_size, record, processor.prompt(record.query))
-
-    examples, watch = epochs(records, seed).map_with_index(item), monitoring.StuckRewards()
-    losses_to_judge = monitoring.DroppedGroups(judge)
-    steps: Iterator[list[Item]] = batches(examples, list, batch_size=settings.batch_size, steps=trainer.remaining)
-    for items in steps:
+    watch = monitoring.Watch(judge, replies=settings.batch_size * settings.group_size)
+    for items in _items(records, Processor.of(trainer.policy, search.instruction), settings, seed, trainer.remaining):
         started, verbose = time.perf_counter(), trainer.step % settings.sample_every == 0
         searcher = Searcher(trainer.policy, rollout_search(settings, search, len(items)))
         rolled = rollouts(searcher, items, settings, (seed, trainer.step), judge, verbose=verbose)
         del searcher  # The update needs the room that its copy of the weights takes.
-        everyones = hosts.gather([(item.place, each.report) for item, each in zip(items, rolled, strict=True)])
-        reports = dict(itertools.chain(*everyones))
-        losses_to_judge.observe(list(reports.values()))
-        report = monitoring.mean_report(list(reports.values()))
-        decoded = report["reply_tokens"] * settings.batch_size * settings.group_size
-        report["decoded_tokens_per_second"] = decoded / (time.perf_counter() - started)
 
-        watch.observe(report)
-        kept = [place for place in sorted(reports) if not reports[place].get(monitoring.DROPPED)]
-        own = {item.place: each.group for item, each in zip(items, rolled, strict=True) if each.group}
-        yield trainer.update(*list(map(trainer.pack, _minibatches(own, kept, settings))) * settings.passes) | report
+        own = {item.place: each for item, each in zip(items, rolled, strict=True)}
+        reports = dict(itertools.chain(*hosts.gather([(place, each.report) for place, each in own.items()])))
+        report = watch.step_report(list(reports.values()), time.perf_counter() - started)
+        minibatches = list(map(trainer.pack, _minibatches(own, reports, settings)))
+        yield trainer.update(*minibatches * settings.passes) | report
+
+
+def _items(
+    records: Records, processor: Processor, settings: GrpoSettings, seed: int, steps: range
+) -> Iterator[list[Item]]:
+    def item(index: int, record: Record) -> Item:
+        return Item(index % settings.batch_size, record, processor.prompt(record.query))
+
+    return batches(epochs(records, seed).map_with_index(item), list, batch_size=settings.batch_size, steps=steps)
+
+
+def _minibatches(
+    own: Mapping[int, Rollout], reports: Mapping[int, Report], settings: GrpoSettings
+) -> list[list[Group]]:
+    """This host's groups for each update. Both mappings are by place, and `reports` are all hosts'."""
+    kept = [place for place in sorted(reports) if not reports[place].get(DROPPED)]
+    groups = {place: each.group for place, each in own.items() if each.group}
+    by_update = itertools.groupby(kept, key=lambda place: place * settings.minibatches // settings.batch_size)
+    return [[groups[place] for place in places if place in groups] for _, places in by_update]

@@ -7,12 +7,12 @@ from var_jax import functions
 from var_jax.errors import require, require_key
 from var_jax.rewards.scoring import REWARDS
 from var_jax.training.advantages import ADVANTAGES
-from var_jax.training.credit import CREDITS
 from var_jax.training.losses import LOG_RATIOS
 from var_jax.training.optimizer import OptimizerSettings
 from var_jax.training.trainer import TrainSettings
 
 AVERAGES = ("tokens", "replies", "budget")
+CREDITS = ("shared", "no_gain")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

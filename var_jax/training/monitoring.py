@@ -10,8 +10,9 @@ import numpy as np
 from absl import logging
 
 from var_jax import hosts
+from var_jax.rewards.grading import is_judged
 from var_jax.rewards.judge import Judge
-from var_jax.rewards.scoring import Scored, Scores
+from var_jax.rewards.scoring import Graders, Scored, Scores, audit_semantic, lacks_a_verdict
 from var_jax.trajectory.reply import Reply, Stop
 
 SAMPLES = 2
@@ -38,8 +39,29 @@ def group_report(replies: Sequence[Reply], total: Scores, terms: Mapping[str, Sc
     return mean_report(searches) | reward_report(total, terms)
 
 
+def group_reports(
+    searches: Sequence[Sequence[Reply]],
+    pairs: Sequence[Scored],
+    scores: Sequence[tuple[Scores, Mapping[str, Scores]]],
+    graders: Graders,
+    *,
+    verbose: bool,
+) -> list[dict[str, Any]]:
+    """A group that lacks a verdict is dropped. `verbose` adds samples, and an audit of R_sem."""
+    is_audited = verbose and any("sem" in terms for _, terms in scores)
+    audits = audit_semantic([group[0] for group in pairs], graders) if is_audited else [{}] * len(pairs)
+    reports = []
+    for replies, scored, (total, terms), audit in zip(searches, pairs, scores, audits, strict=True):
+        judged = {DROPPED: 0} if graders.judge and is_judged(scored[0][0]) else {}
+        shown = {"samples": samples(scored, total)} if verbose else {}
+        reports.append(
+            {DROPPED: 1} if lacks_a_verdict(terms) else group_report(replies, total, terms) | audit | judged | shown
+        )
+    return reports
+
+
 def mean_report(reports: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Each number's mean over the reports that have it."""
+    """Each number's mean over the reports that have it, and the first one's samples."""
     columns = collections.defaultdict(list)
     for report in reports:
         for name, value in report.items():
@@ -88,3 +110,15 @@ class DroppedGroups:
             too_many = sum(some) > max(self._judge.settings.max_failed * len(some), FORGIVEN_GROUPS)
             if too_many or sum(step) == len(groups):
                 raise self._judge.failure(f"on {sum(some)} of the last {len(some)} groups that it was asked about")
+
+
+class Watch:
+    """Sums up each step's groups, of so many replies in all, and looks out for rewards and judges that fail."""
+
+    def __init__(self, judge: Judge | None, replies: int):
+        self._dropped, self._stuck, self._replies = DroppedGroups(judge), StuckRewards(), replies
+
+    def step_report(self, groups: Sequence[Mapping[str, Any]], seconds: float) -> dict[str, Any]:
+        self._dropped.observe(groups)
+        self._stuck.observe(report := mean_report(groups))
+        return report | {"decoded_tokens_per_second": report["reply_tokens"] * self._replies / seconds}

@@ -86,9 +86,9 @@ def test_a_mistake_is_named_before_any_work(sweep, message):
 
 
 def test_a_dry_run_lists_one_run_a_line_and_needs_no_data():
-    flags = ["--config=table3", "--dry_run", "--rows=3,5", "--grid=search.text_only=false", "--grid=grpo.clip=.1, 1"]
+    flags = ["--config=table3", "--dry_run", "--rows=3,5", "--grid=grpo.train_vision=false", "--grid=grpo.clip=.1, 1"]
     lines = finish(launch("sweep", *flags))[0].splitlines()
-    assert len(lines) == 12 and lines[-1].startswith("5+search.text_only=False+grpo.clip=1.0-seed2  without geo")
+    assert len(lines) == 12 and lines[-1].startswith("5+grpo.train_vision=False+grpo.clip=1.0-seed2  without geo")
 
 
 def folders(changes):
@@ -140,4 +140,9 @@ def test_a_release_finds_the_stages_that_the_last_one_stored(tmp_path, monkeypat
     monkeypatch.setattr("var_jax.data.scenes.builder.SPLITS", {"train": 3, "test": 3})
     changes = {"model": "scenes", "pretrain.steps": 1, "evaluation.data": "scenes/easy:test"}
     settings = settings_of(changes | {"cold_start.data": "scenes/easy:train", "grpo.data": "scenes/easy:train"})
-    assert [job.folder.name for job in Planner(Path(tmp_path)).jobs(*runs_of(settings))] == []
+    assert [job.folder.name for job in Planner(Path(tmp_path)).jobs(*runs_of(settings))] == [
+        "454fa37ff86d61ff",
+        "b39588df0ba712bc",
+        "3d4b6e2f20a869ec",
+        "bc84a8c1d589b979",
+    ]

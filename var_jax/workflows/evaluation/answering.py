@@ -70,7 +70,7 @@ class Local:
             if len(ballots[index]) == self._votes:
                 cast = ballots.pop(index)
                 chosen = majority(cast, queries[index].options) if self._votes > 1 else reply
-                yield index, said_of(chosen) | {"tokens": sum(each.tokens_spent for each in cast)}
+                yield index, {**said_of(chosen), "tokens": sum(each.tokens_spent for each in cast)}
 
 
 class Remote:

@@ -36,7 +36,7 @@ class Run(NamedTuple):
         return f"{self.row.name}-seed{self.settings.seed}"
 
 
-def _setting(settings: RunSettings, names: Sequence[str]) -> Any:
+def _setting(settings: Any, names: Sequence[str]) -> Any:
     return functools.reduce(lambda group, name: getattr(group, name, None), names, settings)
 
 
