@@ -60,7 +60,7 @@ def add_variant(
     grid: Mapping[str, Sequence[Any]] | None = None,
 ) -> None:
     """Adds a row to the sweep or, with a `grid` of its own, a row for each point. Keys are dotted names of settings."""
-    variant = Variant(title, tuple(changes.items()), tuple((grid or {}).items()))
+    variant = Variant(title, tuple(changes.items()), tuple((grid or {}).items()), len(config.sweep.variants))
     with config.sweep.variants.unlocked():
         config.sweep.variants[name] = dataclasses.asdict(variant)
 

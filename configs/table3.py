@@ -1,4 +1,4 @@
-"""Table 3: the paper's data recipe (section 3.2), and its eight rows on that data. `train` runs row 3 alone.
+"""Table 3: the paper's data recipe (section 3.2), and its eight rows on that data. `train` makes row 3's model.
 
     JUDGE="--config.judge.url=http://localhost:8000/v1 --config.judge.model=Qwen/Qwen2.5-72B-Instruct"
     var-jax prepare --config=table3 --images=llava_next_raw_format $JUDGE
@@ -63,7 +63,7 @@ def get_config() -> ConfigDict:
         cold_start=False,
     )
     base.train_on_recipe(config)
-    config.evaluation.update(table="table3", benchmarks=TABLES["table3"].benchmarks)
+    config.evaluation.table, config.sweep.benchmarks = "table3", TABLES["table3"].benchmarks
     config.sweep.slurm.update(gpus=8, cpus=32, memory_gb=400)
     add_rows(config)
     return config

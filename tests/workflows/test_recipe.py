@@ -82,6 +82,7 @@ def raw(tmp_path_factory):
 
 
 def settings_for(raw, folder, config="table3_judge_free", **changes):
+    changes = {"sweep.benchmarks": ()} | changes  # They would be fetched from the hub.
     ours = {
         "model": raw / "model",
         "mesh.fsdp": 1,

@@ -84,6 +84,10 @@ class RunSettings:
         trained = {name: getattr(self, name).data for name in ("cold_start", "grpo") if name in self.stages}
         return trained | {name: data for name in ("validation", "evaluation") if (data := getattr(self, name).data)}
 
+    @property
+    def swept_evaluation(self) -> EvaluationSettings:
+        return dataclasses.replace(self.evaluation, benchmarks=self.evaluation.benchmarks or self.sweep.benchmarks)
+
     def functions_of(self, part: str) -> list[str]:
         """The user's own functions that a part of the run calls."""
         named = [*self.search.active_validators] if part not in ("pretrain", "cold_start") else []

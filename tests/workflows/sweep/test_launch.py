@@ -58,7 +58,7 @@ def deadly_grid(changes, folder):
 def get_config():
     config = base.get_config()
     for weight in (0.0, 0.5):
-        base.add_variant(config, f"kl{{weight}}", {{"grpo.kl_weight": weight}})
+        base.add_variant(config, f"kl{{int(10 * weight)}}", {{"grpo.kl_weight": weight}})
     base.add_variant(config, "deadly", {{"grpo.reward_functions": ("{folder}/deadly.py:deadly",)}})
     return config
 """
@@ -68,8 +68,8 @@ def get_config():
 
 def assert_only_the_deadly_run_failed(workdir, unbroken):
     results = json.loads((workdir / "results.json").read_text())
-    assert list(results["rows"]) == ["kl0.0", "kl0.5"] and list(results["failed"]) == ["deadly-seed0"]
-    assert_same_weights(workdir / "runs/kl0.5-seed0", unbroken / "runs" / RUNS[1], 1e-5)
+    assert list(results["rows"]) == ["kl0", "kl5"] and list(results["failed"]) == ["deadly-seed0"]
+    assert_same_weights(workdir / "runs/kl5-seed0", unbroken / "runs" / RUNS[1], 1e-5)
 
 
 @pytest.mark.slow
@@ -104,7 +104,7 @@ def test_on_slurm_the_jobs_outlive_the_command_and_are_queued_once(changes, unbr
     flags = [*deadly_grid(changes, tmp_path), "--slurm", "--config.sweep.slurm.cpus=1"]
     with cluster(tmp_path / "slurm") as env:
         refused = finish(launch("sweep", *flags, "--config.sweep.slurm.partition=none", env=env), status=1)[1]
-        assert "Slurm refused the cold_start of kl0.0-seed0" in refused
+        assert "Slurm refused the cold_start of kl0-seed0" in refused
         process = launch("sweep", *flags, env=env)
         wait_for(lambda: len(list(tmp_path.glob("run/stages/*/*/slurm/job"))) == 7)
         process.kill()

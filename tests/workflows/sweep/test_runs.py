@@ -59,6 +59,7 @@ def test_variants_grids_and_seeds_multiply_in_the_order_given():
         "a+max_children=4+grpo.kl_weight=0-seed7",
     ]
     assert (runs[4].settings.search.max_children, runs[4].evaluated_under.search.max_children) == (3, 4)
+    assert [run.name for run in runs_of(resolve("credit_scenes", []))[:6:3]] == ["shared-seed0", "no_gain-seed0"]
     assert picked(runs, ["a"]) == runs[4:] and picked(runs, ["z+grpo.kl_weight=0"]) == runs[:2]
     with pytest.raises(UserError, match="no row 'b'; the rows are z, "):
         picked(runs, ["b"])

@@ -13,11 +13,13 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from absl import logging
+
 from var_jax import storage
 from var_jax.data.prompts import Processor
 from var_jax.data.readers.source import Reader, ReadSettings
 from var_jax.data.splitting import TRAIN, Splitter
-from var_jax.errors import located, require
+from var_jax.errors import UserError, located, require
 from var_jax.journal import key_of
 from var_jax.qwen.checkpoint import Contents
 from var_jax.rewards.grading import HOW_TO_JUDGE, require_an_option
@@ -80,6 +82,10 @@ def follow(settings: RunSettings, images: str = "", *, overwrite: bool = False) 
         if settings.evaluation.data and not sources.identity(settings.evaluation.data).startswith(str(folder)):
             sources.require_exists(settings.evaluation.data)
         tasks.fetch(settings.evaluation)
+        try:
+            tasks.fetch(settings.swept_evaluation)
+        except UserError as error:  # Neither the recipe nor `train` needs them.
+            logging.warning("A sweep will need a benchmark that is not at hand. %s", error)
         steps, read = _Steps(settings, folder, model, overwrite), {}
         for name, source in given.items():
             yield (step := steps.read(name, source))

@@ -81,7 +81,8 @@ def _run(row: Row, settings: RunSettings) -> Run:
 
 def runs_of(settings: RunSettings) -> list[Run]:
     sweep = settings.sweep
-    rows = [row for name, variant in (sweep.variants or {"": Variant()}).items() for row in _rows(name, variant, sweep)]
+    variants = sorted(sweep.variants.items(), key=lambda named: named[1].place) or [("", Variant())]
+    rows = [row for name, variant in variants for row in _rows(name, variant, sweep)]
     for name, count in collections.Counter(row.name for row in rows).items():
         require(count == 1, f"two rows are called {name}; give a grid each value once, or use named variants")
     require(
@@ -89,6 +90,7 @@ def runs_of(settings: RunSettings) -> list[Run]:
         f"sweep.reference: there is no row '{sweep.reference}'",
     )
     require(not settings.evaluation.baselines, "a sweep has no baselines; add a variant with that `model` and no steps")
+    settings = dataclasses.replace(settings, evaluation=settings.swept_evaluation)
     seeded = [
         dataclasses.replace(settings, seed=seed, sweep=SweepSettings()) for seed in sweep.seeds or [settings.seed]
     ]

@@ -8,7 +8,7 @@ from var_jax.errors import require
 
 # Pairs, since a config's keys cannot hold dots: a setting's dotted name, and its value or, in a grid, its values.
 Pairs = tuple[tuple[str, Any], ...]
-_NAME = re.compile(r"\w[\w.-]*")
+_NAME = re.compile(r"\w[\w-]*")
 
 
 def _require_pairs(pairs: Pairs, name: str, *, is_grid: bool) -> None:
@@ -25,6 +25,7 @@ class Variant:
     title: str = ""
     changes: Pairs = ()
     grid: Pairs = ()  # Its own, besides the sweep's.
+    place: int = 0  # Among the variants, since a config sorts its keys.
 
     def __post_init__(self) -> None:
         _require_pairs(self.changes, "changes", is_grid=False)
@@ -56,13 +57,14 @@ class SweepSettings:
     variants: Variants = dataclasses.field(default_factory=Variants)
     grid: Pairs = ()
     seeds: tuple[int, ...] = ()  # By default, the config's one.
+    benchmarks: tuple[str, ...] = ()  # Stand in for `evaluation.benchmarks`, if that is empty.
     reference: str = ""  # The row that differences are from.
     stages: str = ""  # Where the stages are kept, by default in the workdir. Sweeps that name one folder share them.
     slurm: SlurmSettings = SlurmSettings()
 
     def __post_init__(self) -> None:
         for name in (self.name, *self.variants):
-            require(_NAME.fullmatch(name), f"a name is letters, digits, dots and dashes; not '{name}'")
+            require(_NAME.fullmatch(name), f"a name is letters, digits and dashes; not '{name}'")
         _require_pairs(self.grid, "grid", is_grid=True)
         require(all(type(seed) is int and seed >= 0 for seed in self.seeds), "seeds are whole numbers from 0")
         require(len(set(self.seeds)) == len(self.seeds), f"a seed is repeated, in {self.seeds}")
