@@ -11,7 +11,7 @@ from var_jax.configs import base, table3_scenes
 
 def get_config() -> ConfigDict:
     config = table3_scenes.row_3()
-    config.evaluation.data = "scenes/hard:validation"
+    config.evaluation.data = "scenes/medium:validation"
     config.sweep.update(name="search", seeds=(0, 1, 2), reference="none")
     no_search, wider = {"evaluation.search.backtrack": False}, {"evaluation.search.max_children": (2, 3, 6)}
     sampled = no_search | {"evaluation.search.temperature": 0.7}

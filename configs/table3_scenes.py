@@ -1,4 +1,4 @@
-"""Table 3 on the hard scenes: eight rows, each with three seeds.
+"""Table 3 on the medium scenes: eight rows, each with three seeds.
 
     var-jax sweep --config=table3_scenes --workdir=runs/table3_scenes --parallel=2
 
@@ -11,11 +11,10 @@ from var_jax.configs import scenes, table3
 
 def row_3() -> ConfigDict:
     config = scenes.get_config()
-    config.search.max_tokens = 512
-    config.pretrain.level = "hard"
-    config.cold_start.update(data="scenes/hard:train[:2000]", steps=250, wrong_branch_rate=0.5)
-    config.grpo.update(data="scenes/hard:train[2000:]", steps=60)
-    config.evaluation.data = "scenes/hard:test"
+    config.pretrain.level = "medium"
+    config.cold_start.data = "scenes/medium:train"
+    config.grpo.update(data="scenes/medium:multi_box", steps=60)
+    config.evaluation.data = "scenes/medium:test"
     return config
 
 

@@ -22,15 +22,10 @@ class Level:
     think_rate: float = 0.0  # The share of pre-training's explanations that are in the format of text-only RL.
 
 
+_EASY = Level(things=6, small_things=2, chains=((1, False), (1, True), (2, False), (2, False)))
 LEVELS = {
-    "easy": Level(things=6, small_things=2, chains=((1, False), (1, True), (2, False), (2, False))),
-    "hard": Level(
-        things=8,
-        small_things=4,
-        chains=((1, True), (2, False), (2, True), (3, False)),
-        small=Smallness(sizes=(10, 11, 12), jitter=6),
-        think_rate=0.2,
-    ),
+    "easy": _EASY,
+    "medium": dataclasses.replace(_EASY, small_things=4, small=Smallness(sizes=(10, 11, 12), jitter=6), think_rate=0.2),
     "full": Level(things=11, small_things=4, chains=((2, True), (3, True))),
 }
 
