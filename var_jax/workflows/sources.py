@@ -48,6 +48,11 @@ def identity(source: str) -> str:
     return source if source.startswith(files.HUB) else str(storage.absolute(source))
 
 
+def slice_of(source: str) -> str:
+    """As in `[:1000]`. A prepared data set's digest is that of the whole split."""
+    return source[source.rindex("[") :] if source.endswith("]") and _prepared(source) else ""
+
+
 def require_exists(source: str) -> None:
     """A quick check, worth making before a model is downloaded."""
     if not (_is_scenes(source) or _prepared(source)):

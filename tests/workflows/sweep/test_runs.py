@@ -10,8 +10,12 @@ from var_jax.experiments.config_flag import resolve
 from tests.helpers import finish, launch, noise
 from tests.runs import VOWELS, settings_of
 from var_jax import functions
+from var_jax.data.prompts import Ruler
+from var_jax.data.readers.source import ReadSettings
 from var_jax.errors import UserError
+from var_jax.qwen.policy import Limits
 from var_jax.storage import Path
+from var_jax.workflows.prepare import prepare
 from var_jax.workflows.settings import RunSettings, read_settings
 from var_jax.workflows.sweep.jobs import Planner
 from var_jax.workflows.sweep.runs import picked, runs_of
@@ -98,7 +102,8 @@ def folders(changes):
 
 
 def shared(changes, others):
-    return [ours.parent.name for ours in folders(changes) if ours in folders(others)]
+    theirs = folders(others)
+    return [ours.parent.name for ours in folders(changes) if ours in theirs]
 
 
 @pytest.mark.parametrize(
@@ -134,6 +139,22 @@ def test_data_and_functions_count_by_their_content(changes, tmp_path):
     assert reruns(lambda: (copy / "sweep_helper.py").write_text("SCALE = 2\n")) == ["grpo", "evaluation"]
     assert reruns(lambda: noise(56, 56, 99).save(copy / "test0.jpg")) == ["evaluation"]
     assert reruns(lambda: noise(56, 56, 99).save(copy / "train0.jpg")) == ["cold_start", "grpo", "evaluation"]
+
+
+def test_slices_of_one_data_set_are_told_apart(changes, tmp_path):
+    prepare(ReadSettings(source=str(changes["grpo.data"])), tmp_path / "data", Ruler(Limits()))
+    first, last = (changes | {"grpo.data": f"{tmp_path}/data:train{part}"} for part in ("[:2]", "[3:]"))
+    assert shared(first, last) == ["cold_start"]
+
+
+def test_a_job_whose_reward_was_edited_while_it_waited_stores_nothing(changes, tmp_path):
+    (tmp_path / "mine.py").write_text(VOWELS)
+    own = {"cold_start.steps": 0, "grpo.reward_functions": (f"{tmp_path}/mine.py:vowels",)}
+    job, _ = Planner(Path(tmp_path)).jobs(*runs_of(settings_of(changes | own)))
+    (tmp_path / "mine.py").write_text(VOWELS.replace("100", "10"))
+    with pytest.raises(UserError, match="changed since the sweep began"):
+        job.perform()
+    assert not job.folder.exists()
 
 
 def test_a_release_finds_the_stages_that_the_last_one_stored(tmp_path, monkeypatch):

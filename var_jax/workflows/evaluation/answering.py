@@ -17,7 +17,6 @@ from var_jax import functions, hosts
 from var_jax.data.pipeline import mapped
 from var_jax.data.prompts import with_options
 from var_jax.data.record import Query
-from var_jax.errors import require
 from var_jax.evaluation.benchmark import Said
 from var_jax.evaluation.predict import majority, sample
 from var_jax.evaluation.saved import said_in
@@ -53,9 +52,10 @@ class Local:
         **method: Any,
     ):
         """`policy` is called only if there is something to decode. `weights` is their digest."""
+        if votes > 1 and not search.temperature:  # Greedy votes would all be alike.
+            search = dataclasses.replace(search, temperature=1.0)
         self.policy, self.search, self._seed, self._votes = policy, search, seed, votes
         self.plain = search.plain and not search.text_only
-        require(votes == 1 or search.temperature > 0, "greedy votes are all alike; set --config.search.temperature")
         method |= {"votes": votes} if votes > 1 else {}
         self.method = {"search": dataclasses.asdict(search), "seed": seed, **method}
         decoding = {name: value for name, value in vars(search).items() if name not in SPEED_ONLY}

@@ -5,10 +5,11 @@ So runs share the stages that they have in common, and an edit reruns only what 
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from var_jax import functions, hosts
+from var_jax.errors import require
 from var_jax.journal import key_of
 from var_jax.storage import Path
 from var_jax.workflows import claim, models
@@ -17,6 +18,7 @@ from var_jax.workflows.evaluation.run import evaluate
 from var_jax.workflows.evaluation.settings import EvaluationSettings
 from var_jax.workflows.preflight import open_inputs
 from var_jax.workflows.settings import SCENES, RunSettings, ValidationSettings
+from var_jax.workflows.sources import slice_of
 from var_jax.workflows.sweep.runs import Run
 from var_jax.workflows.train import train
 
@@ -59,6 +61,10 @@ class Job:
 
     def perform(self) -> None:
         command, shared = "evaluate" if self.stage == EVALUATION else "train", self.folder.parent.parent
+        (key,) = Planner(shared).keys({self.stage: self.settings}, self.settings, self.after and self.after.folder.name)
+        require(
+            key == self.folder.name, "its model, data or functions have changed since the sweep began; run that again"
+        )
         # The key vouches for all that matters. Paths and the like may have changed since the last launch.
         hosts.on_first(claim.write_config, self.folder, command, self.settings)
         if self.stage == EVALUATION:
@@ -81,22 +87,26 @@ class Planner:
 
     def _digests(self, settings: RunSettings) -> _Digests:
         named = settings.model, settings.limits, settings.sources, settings.evaluation, settings.judge
-        if (key := repr((named, settings.pretrain.level, settings.search.plain))) not in self._known:
+        if (key := repr((named, settings.pretrain, settings.search.plain))) not in self._known:
             inputs = open_inputs(settings, self._stages)
-            data = {stage: inputs.digests[source] for stage, source in settings.sources.items()}
+            data = {stage: inputs.digests[source] + slice_of(source) for stage, source in settings.sources.items()}
             data[EVALUATION] = key_of({name: task.digest for name, task in inputs.tasks.items()})
             name = SCENES if settings.model == SCENES else models.locate(settings.model).name
             self._known[key] = _Digests(inputs.fingerprint, name, data)
         return self._known[key]
 
+    def keys(self, stages: Mapping[str, RunSettings], whole: RunSettings, after: str | None = None) -> Iterator[str]:
+        """Of the stages in turn. The first follows the key `after`, or else the model."""
+        model, _, data = self._digests(whole)
+        key = after or model
+        for stage, settings in stages.items():
+            yield (key := key_of(key, data.get(stage), _bearing_on(stage, settings))[:16])
+
     def jobs(self, run: Run) -> Iterator[Job]:
         """In order. The last is the evaluation."""
-        key, model, data = self._digests(run.settings)
-        job = None
-        for stage, settings in (
-            dict.fromkeys(run.settings.stages, run.settings) | {EVALUATION: run.evaluated_under}
-        ).items():
-            key = key_of(key, data.get(stage), _bearing_on(stage, settings))[:16]
+        stages = dict.fromkeys(run.settings.stages, run.settings) | {EVALUATION: run.evaluated_under}
+        job, model = None, self._digests(run.settings).name
+        for (stage, settings), key in zip(stages.items(), self.keys(stages, run.settings), strict=True):
             yield (job := Job(self._stages / stage / key, _alone(stage, settings, model), job, run.name))
             model = job.model
 
@@ -115,6 +125,7 @@ def _bearing_on(stage: str, settings: RunSettings) -> dict[str, Any]:
 
     searches = stage in ("grpo", EVALUATION)
     is_random = stage != EVALUATION or not settings.search.plain or settings.search.temperature > 0
+    is_random |= settings.evaluation.votes > 1
     groups = [stage, "dtype", "limits", *["search", "judge"] * searches, *["seed"] * is_random]
     essence = claim.essence(settings)
     return {group: by_content(essence[group]) for group in groups}

@@ -41,7 +41,9 @@ def record_failure(job: Job, cause: str) -> None:
 
 
 def failure_of(job: Job) -> str:
-    return (job.folder / FAILURE).read_text().partition("\n")[0] if (job.folder / FAILURE).exists() else ""
+    """Empty if another sweep has done the job since."""
+    file = job.folder / FAILURE
+    return file.read_text().partition("\n")[0] if file.exists() and job.is_due else ""
 
 
 def attempt(job: Job) -> bool:
