@@ -13,11 +13,11 @@ def get_config() -> ConfigDict:
     config = table3_scenes.row_3()
     config.evaluation.data = "scenes/medium:validation"
     config.sweep.update(name="search", seeds=(0, 1, 2), reference="none")
-    no_search, wider = {"evaluation.search.backtrack": False}, {"evaluation.search.max_children": (2, 3, 6)}
+    no_search, wider = {"evaluation.search.backtrack": False}, {"evaluation.search.max_children": (2, 3, 5)}
     sampled = no_search | {"evaluation.search.temperature": 0.7}
-    roomy = {"evaluation.search.max_tokens": 1024}  # So that B is the limit.
+    roomy = {"evaluation.search.max_tokens": 512}  # So that B is the limit.
     base.add_variant(config, "none", no_search, "no search")
-    base.add_variant(config, "vote", sampled, "majority vote", {"evaluation.votes": (3, 6)})
+    base.add_variant(config, "vote", sampled, "majority vote", {"evaluation.votes": (3, 5)})
     base.add_variant(config, "own", roomy | {"evaluation.search.validators": ()}, "own backtracks", wider)
     base.add_variant(config, "full", roomy, "with validators", wider)
     return config
