@@ -11,7 +11,7 @@ from var_jax.configs import base, table3_scenes
 
 def get_config() -> ConfigDict:
     config = table3_scenes.row_3()
-    config.grpo.steps = 30
+    config.grpo.steps = 20
     config.evaluation.data = "scenes/medium:validation"
     config.sweep.update(name="credit", seeds=(0, 1, 2), reference="shared")
     base.add_variant(config, "shared", {"grpo.credit": "shared"})

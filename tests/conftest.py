@@ -10,6 +10,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.92")
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 _cache = tempfile.TemporaryDirectory()  # The commands' compilations stay out of the user's own cache.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", _cache.name)
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")  # Tests make the same programs often.
 
 
 @pytest.fixture(scope="session")
