@@ -45,7 +45,7 @@ def test_the_rates_on_a_mesh_are_those_of_one_pass_for_each_path():
     }
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_wrong_branches_teach_the_policy_when_to_backtrack(tmp_path):
     rates = train(resolve("scenes_backtracks", ["--config.mesh.fsdp=1"]), tmp_path)["cold_start"]["planted"]
     assert min(rates["wrong_step"]["rate"], rates["moved_box"]["rate"]) >= 0.8 and rates["right_step"]["rate"] <= 0.1

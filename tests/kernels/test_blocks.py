@@ -18,7 +18,9 @@ def random_tree(rng, levels):
     return Span([0] * rng.integers(1, 40), children=children)
 
 
-@pytest.mark.parametrize("scores", [plain.SCORES, 1], ids=["all blocks at once", "a block at a time"])
+@pytest.mark.parametrize(
+    "scores", [plain.SCORES, pytest.param(1, marks=pytest.mark.slow)], ids=["all blocks at once", "a block at a time"]
+)
 def test_values_and_gradients_on_random_forests(scores, monkeypatch):
     monkeypatch.setattr(plain, "SCORES", scores)
     rng, index = np.random.default_rng(0), np.arange(1000)

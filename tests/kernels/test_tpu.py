@@ -25,6 +25,7 @@ def assert_close(ours, expected, dtype):
 
 
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+@pytest.mark.slow
 def test_splash_attention_on_trees_in_values_and_gradients(dtype):
     # Whole, partial and empty blocks, and a length that no block divides.
     end = np.concatenate([group_ends(130, 85, 3), np.hstack([group_ends(20, 54, 2), 128 + group_ends(7, 125, 2)])])

@@ -94,6 +94,7 @@ def test_a_longer_prompt_that_arrives_late_disturbs_no_search_under_way(requests
     assert shapes([[replies[prompt, sample] for sample in range(5)] for prompt in (0, 1, 3, 4, 5)]) == shapes(groups)
 
 
+@pytest.mark.slow
 def test_trees_do_not_depend_on_the_mesh(requests, groups):
     searcher = Searcher(tagged_policy(make_mesh(MeshShape(data=1, fsdp=2, tensor=2))), SETTINGS)
     assert shapes(searcher.search(requests, samples=5)) == shapes(groups)

@@ -81,6 +81,7 @@ def test_plain_mode_trains_a_model_that_has_no_tags():
     assert step["logprob_gap"] < 1e-5 and "kl" not in step
 
 
+@pytest.mark.slow
 def test_a_step_in_bfloat16_keeps_the_sampler_and_the_trainer_close():
     policy = dataclasses.replace(tagged_policy(), dtype=jnp.dtype("bfloat16"))
     (step,) = train(policy, dataclasses.replace(SETTINGS, steps=1), SEARCH)

@@ -40,6 +40,7 @@ def alone():
 
 @pytest.mark.xdist_group("meshes")
 @pytest.mark.parametrize("shape", [MeshShape(1, 8, 1), MeshShape(2, 2, 2), MeshShape(2, 1, 4)], ids=str)
+@pytest.mark.slow
 def test_trees_loss_and_gradients_are_those_of_one_device(alone, shape):
     trees, gradients, metrics = sample_and_differentiate(make_mesh(shape))
     assert (trees.tokens.tolist(), trees.parent.tolist()) == (alone[0].tokens.tolist(), alone[0].parent.tolist())

@@ -29,6 +29,7 @@ def moved(program, collectives):
     return [math.prod(map(int, shape.split(","))) for shape in shapes]
 
 
+@pytest.mark.slow
 def test_the_update_compiles_for_8_devices_with_all_its_state_sharded_as_planned():
     settings = resolve("var_7b", [])
     mesh = make_mesh(settings.mesh)
@@ -55,6 +56,7 @@ def test_the_update_compiles_for_8_devices_with_all_its_state_sharded_as_planned
 
 
 @pytest.mark.parametrize("shape", [MeshShape(1, 8, 1), MeshShape(1, 4, 2)], ids=str)
+@pytest.mark.slow
 def test_the_decode_loop_gathers_no_weights_cache_or_logits(shape):
     mesh = decoding_mesh(make_mesh(shape))
     program = compiled(mesh, *decode_program(SEVEN, mesh, resolve("var_7b", []).search))
@@ -65,6 +67,7 @@ def test_the_decode_loop_gathers_no_weights_cache_or_logits(shape):
     assert max(moved(program, "all-reduce"), default=0) <= rows * SEVEN.hidden_size
 
 
+@pytest.mark.slow
 def test_that_check_sees_the_gathers_of_weights_laid_out_for_training():
     mesh = make_mesh(MeshShape(1, 8, 1))
     program = compiled(mesh, *decode_program(SEVEN, mesh, resolve("var_7b", []).search))

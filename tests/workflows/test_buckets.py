@@ -98,6 +98,14 @@ def test_a_lease_keeps_out_a_second_run_while_it_is_renewed_and_not_after(tmp_pa
     monkeypatch.setattr(lock, "RENEWAL_SECONDS", 0.1)
     monkeypatch.setattr("var_jax.storage.is_remote", lambda _: True)
     (tmp_path / lock.LOCK).write_text("a dead run")
+
+    def whole(file, read=lock._holder):
+        """A bucket never shows a file that is half written, as a disk does."""
+        while not (holder := read(file)) and file.exists():
+            pass
+        return holder
+
+    monkeypatch.setattr(lock, "_holder", whole)
     with lock.locked(Path(tmp_path)), pytest.raises(UserError, match="a live run"), lock.locked(Path(tmp_path)):
         pass
     assert not (tmp_path / lock.LOCK).exists()

@@ -46,6 +46,7 @@ def test_free_text_is_refused_without_a_judge(changes, tmp_path):
         train(settings_of(changes), tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_an_outage_stops_the_run_at_a_checkpoint_and_it_ends_as_an_unbroken_one(changes, tmp_path, monkeypatch, capfd):
     monkeypatch.setenv(KEY_VARIABLE, "sk-secret")
     results, broken = judged(changes, Endpoint(by_length), tmp_path / "unbroken"), tmp_path / "broken"

@@ -88,6 +88,7 @@ def test_the_contact_sheet_draws_a_box_where_it_is(tmp_path):
     assert tile(record).crop((0, 0, 288, 144)).getbbox() == (50, 20, 151, 71)
 
 
+@pytest.mark.slow
 def test_the_command_reads_the_hub_and_then_needs_no_network(tmp_path):
     image, repository = jpeg(noise(3000, 2000)), tmp_path / "repository"
     row = {"problem": "<image>What?", "answer": "It is a small cat.", "target_instances": [{"bbox": [5, 5, 12, 900]}]}

@@ -106,6 +106,7 @@ def records(source):
     return list(each(open_source(str(source), RULER, None).records))
 
 
+@pytest.mark.slow
 def test_the_whole_recipe_and_a_run_on_what_it_made(raw, tmp_path):
     with serving(Endpoint(lambda case: "CORRECT" if "red" in case["candidate"] else "INCORRECT")) as url:
         changes = {"judge.url": url, "judge.model": "judge", "recipe.sources.ssui.source": raw / "images/ssui.jsonl"}

@@ -85,6 +85,7 @@ def test_a_stage_leaves_nothing_on_the_devices_for_the_next(run, changes, tmp_pa
     assert stopped.value.args[0] - before < 1000
 
 
+@pytest.mark.slow
 def test_a_checkpoint_from_8_devices_resumes_on_2(changes, unbroken, tmp_path):
     changes = changes | {"grpo.steps": 0}
     stop(changes | {"mesh.fsdp": 4, "mesh.tensor": 2}, tmp_path, "cold_start", 4)

@@ -49,6 +49,7 @@ def test_the_floors_of_the_reference_workload_are_those_worked_out_by_hand():
     )
 
 
+@pytest.mark.slow
 def test_a_step_counts_each_image_prompt_and_token_once():
     policy = subjects.random_policy(SMALLEST)
     steps = jobs.STEPS["grpo"](policy, subjects.RandomRecords(SMALLEST, policy.tokenizer), jobs._settings(SMALLEST))
@@ -62,6 +63,7 @@ def test_a_step_counts_each_image_prompt_and_token_once():
     assert set(reading.seconds) <= {*on_the_device, *meter.HOST_PHASES} and report["gradient_norm"] > 0
 
 
+@pytest.mark.slow
 def test_the_routes_agree_and_a_broken_one_is_caught(monkeypatch):
     assert routes.check(SMALLEST)["agree"]
     right = blocks.ancestors
@@ -79,6 +81,7 @@ def test_every_workload_runs_when_it_is_made_small(name):
     assert all(phase["floor_s"] for each, phase in figures.get("phases", {}).items() if each in ("decode", "gradient"))
 
 
+@pytest.mark.slow
 def test_the_command_writes_figures_beside_a_peers(tmp_path):
     rival = "import json, sys; config = json.loads(sys.argv[1])['config']"
     rival += "; print(json.dumps({'name': 'it', 'seconds': config['hidden_size']}))"

@@ -27,6 +27,7 @@ def test_a_model_of_format_1_gives_the_reply_that_it_gave_when_it_was_saved():
     assert reply.logprobs == pytest.approx(expected["logprobs"], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_adapters_and_a_checkpoint_of_format_1_open_and_resume(tmp_path, monkeypatch):
     shutil.copytree(FORMAT_1, tmp_path / "format_1")
     monkeypatch.chdir(shutil.copytree(FORMAT_1.with_name("format_1_run"), tmp_path / "format_1_run"))
