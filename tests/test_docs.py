@@ -28,7 +28,7 @@ def blocks(language):
 
 def commands():
     lines = "\n".join(blocks("sh")).replace("\\\n", "")
-    return [shlex.split(line, comments=True) for line in re.findall(r"^var-jax (?:'[^']*'|.)*", lines, re.MULTILINE)]
+    return [shlex.split(line, comments=True) for line in re.findall(r"^var-jax (?:'{[^']*'|.)*", lines, re.MULTILINE)]
 
 
 def anchors(page):
