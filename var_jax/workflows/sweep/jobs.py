@@ -61,7 +61,8 @@ class Job:
 
     def perform(self) -> None:
         command, shared = "evaluate" if self.stage == EVALUATION else "train", self.folder.parent.parent
-        (key,) = Planner(shared).keys({self.stage: self.settings}, self.settings, self.after and self.after.folder.name)
+        after = self.after.folder.name if self.after else None
+        (key,) = Planner(shared).keys({self.stage: self.settings}, self.settings, after)
         require(
             key == self.folder.name, "its model, data or functions have changed since the sweep began; run that again"
         )
