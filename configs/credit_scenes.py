@@ -2,7 +2,7 @@
 
     var-jax sweep --config=credit_scenes --workdir=runs/credit --config.sweep.stages=runs/table3_scenes/stages
 
-Hardware: two CPU cores, with --parallel=2 half an hour more than `table3_scenes`. Expected result: docs/ablations.md.
+Hardware: two CPU cores, 15 minutes after `table3_scenes`. Expected result: all within the noise; docs/ablations.md.
 """
 
 from ml_collections import ConfigDict

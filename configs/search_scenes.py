@@ -2,7 +2,7 @@
 
     var-jax sweep --config=search_scenes --workdir=runs/search --config.sweep.stages=runs/table3_scenes/stages
 
-Hardware: two CPU cores, with --parallel=2 ten minutes more than `table3_scenes`. Expected result: docs/ablations.md.
+Hardware: two CPU cores, 5 minutes after `table3_scenes`. Expected result: validators gain 1 to 2 points.
 """
 
 from ml_collections import ConfigDict

@@ -48,6 +48,8 @@ def by_tokens(rows: Rows) -> Figure:
         own = list(group)
         points = [(row["tokens"]["mean"], 100 * row["scores"][MEAN]["mean"]) for row in own]
         (line,) = axes.plot(*zip(*points, strict=True), "o-", label=_literal(own[0]["title"] or variant or "config"))
+        if len(points) == 1:  # A ring, which no other variant's dot can hide.
+            line.set(marker="o", markersize=12, markerfacecolor="none", markeredgewidth=2, linestyle="none")
         for point, row in zip(points, own, strict=True):
             text = _literal(", ".join(map(str, row["point"].values())))
             axes.annotate(text, point, (4, -11), textcoords="offset points", color=line.get_color(), fontsize="small")
