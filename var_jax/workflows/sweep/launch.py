@@ -105,13 +105,13 @@ def _start(job: Job, share: Share) -> tuple[multiprocessing.process.BaseProcess,
 
 def side_by_side(jobs: Sequence[Job], free: list[Share]) -> None:
     """SIGTERM goes on to the jobs, which save and stop."""
-    waiting, running = list(jobs), dict[Job, tuple[multiprocessing.process.BaseProcess, Share]]()
+    waiting, running = dict.fromkeys(jobs), dict[Job, tuple[multiprocessing.process.BaseProcess, Share]]()
     with deferring_sigterm() as told_to_stop:
         try:
             while (waiting or running) and not told_to_stop.is_set():
                 unblocked = [job for job in waiting if job.after not in running and job.after not in waiting]
                 for job in unblocked[: len(free)]:
-                    waiting.remove(job)
+                    del waiting[job]
                     if is_ready(job):
                         process, log = _start(job, share := free.pop())
                         running[job] = process, share
