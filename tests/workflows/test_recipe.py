@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import shutil
 
 import pytest
@@ -187,8 +188,11 @@ def test_an_image_that_arrives_later_is_noticed(raw, tmp_path):
 
 def test_a_yield_of_nothing_says_why_and_gold_boxes_stand_in(raw, tmp_path):
     changes = {"search.max_tokens": 64, "recipe.cold_start.given_traces": False}
-    with pytest.raises(UserError, match=r"yields nothing.*36 cut off.*gold_boxes"):
+    with pytest.raises(UserError, match=r"yields nothing.*gold_boxes") as refusal:
         run(raw, settings_for(raw, tmp_path, **changes))
+    # Half of the 72 replies are too long and half have no tags, but for the odd sample that strays from its lesson.
+    counts = {cause: int(count) for count, cause in re.findall(r"(\d+) (cut off|malformed)", str(refusal.value))}
+    assert sum(counts.values()) == 72 and counts == pytest.approx({"cut off": 36, "malformed": 36}, abs=4)
     steps = run(raw, settings_for(raw, tmp_path, **changes, **{"recipe.cold_start.gold_boxes": True}))
     assert steps["cold_start"].summary["yields"] == {"red": {"gold boxes": 9}, "ring": {"gold boxes": 9}}
     assert all(record.trace is None and record.boxes for record in records(tmp_path / "cold_start"))
