@@ -130,7 +130,9 @@ class Searcher:
         def follows(checks: Sequence[Check]) -> list[float]:
             return engine.follows(rows, [(check.row, len(check.path)) for check in checks])
 
-        return Tools(self.verify, follows, self.settings.min_iou, self.settings.min_coherence)
+        return Tools(
+            self.verify, follows, self.settings.min_iou, self.settings.min_coherence, self.settings.max_overlap
+        )
 
 
 def _validate(rows: Rows, running: dict[int, _Running], settings: SearchSettings, tools: Tools) -> None:
@@ -154,4 +156,6 @@ def _validate(rows: Rows, running: dict[int, _Running], settings: SearchSettings
     for row, (check, rejection) in earliest.items():
         depth = len(check.path)
         running[row].transcript.reject(numbers[check], rejection)
+        if settings.fork_retries and settings.temperature == 0:
+            running[row].transcript.set_forks(rows)
         search_rows.reject(rows, row, depth, depth - 1 if rejection.back_to is None else rejection.back_to)

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from var_jax.search.rows import Log, Path, Rows
+from var_jax.search.rows import NO_FORK, Log, Path, Rows
 from var_jax.search.settings import SearchSettings
 from var_jax.trajectory import grammar
 from var_jax.trajectory.kinds import token_mask
@@ -85,9 +85,12 @@ def _vertex_key(row: Rows) -> Array:
 
 @jax.named_scope("sample")
 def _sample(row: Rows, logprobs: Float[Array, " vocab"], mask: Bool[Array, " vocab"], rules: Rules) -> Int[Array, ""]:
-    key = jax.random.fold_in(_vertex_key(row), _TOKEN_STREAM + row.length - row.path.length[row.depth])
-    # A retry sees the context that the first try saw, so greedy decoding would only repeat it.
-    greedy = (rules.temperature == 0) & (row.path.children[row.depth] == 0)
+    offset, fork = row.length - row.path.length[row.depth], row.path.fork[row.depth]
+    key = jax.random.fold_in(_vertex_key(row), _TOKEN_STREAM + offset)
+    # A retry sees the context that the first try saw, so it must either sample or fork.
+    greedy = (rules.temperature == 0) & ((row.path.children[row.depth] == 0) | (fork != NO_FORK))
+    repeat = jnp.where(offset == fork, row.log.token[row.path.spent[row.depth] + offset], -1)
+    logprobs = jnp.where(jnp.arange(len(mask)) == repeat, -jnp.inf, logprobs)  # Taken only if the mask leaves no other.
     # First a block of tokens and then one of it: the same distribution, from far fewer random numbers.
     blocks = jnp.where(mask, jnp.nan_to_num(logprobs), -jnp.inf).reshape(math.gcd(len(mask), _BLOCKS), -1)
     across, within = jnp.split(jnp.where(greedy, 0.0, jax.random.gumbel(key, (sum(blocks.shape),))), [len(blocks)])
@@ -111,9 +114,10 @@ def _extend(
 
     closes = (phase == grammar.STEP) | (phase == grammar.END)
     pending = rules.validate & ~cut & ~row.exhausted
-    vertex = Path(token, length, spent, phase, jax.random.key_data(_vertex_key(row)), 0, pending)
+    vertex = Path(token, length, spent, phase, jax.random.key_data(_vertex_key(row)), 0, pending, NO_FORK)
     path = jax.tree.map(lambda column, value: _set(column, row.depth + 1, value), row.path, vertex)
-    path = path._replace(children=_set(path.children, row.depth, row.path.children[row.depth] + 1))
+    children = _set(path.children, row.depth, row.path.children[row.depth] + 1)
+    path = path._replace(children=children, fork=_set(path.fork, row.depth, NO_FORK))
 
     # Slots past `spent` mean nothing, so an idle row may write there too.
     entry = Log(token, row.depth, allowed, logprobs[token])

@@ -6,6 +6,8 @@ import numpy as np
 
 from var_jax.trajectory import grammar
 
+NO_FORK = -1
+
 
 class Path(NamedTuple):
     """The vertices from the root down, indexed by depth. Each is as it stood when it closed."""
@@ -17,6 +19,7 @@ class Path(NamedTuple):
     key: Any  # Its random key.
     children: Any
     pending: Any  # Whether it awaits the validators.
+    fork: Any  # The offset at which its next child must leave its first one.
 
 
 class Log(NamedTuple):
@@ -55,7 +58,7 @@ def idle_rows(count: int, max_depth: int, capacity: int) -> Rows:
         **{name: zeros() for name in ("token", "length", "spent", "depth", "target", "images")},
         **{name: zeros(dtype=bool) for name in ("cut", "exhausted", "has_attempt")},
         path=Path(
-            **{name: zeros(levels) for name in ("token", "length", "spent", "phase", "children")},
+            **{name: zeros(levels) for name in ("token", "length", "spent", "phase", "children", "fork")},
             key=zeros(levels, 2, dtype=np.uint32),
             pending=zeros(levels, dtype=bool),
         ),
@@ -69,7 +72,7 @@ def start(rows: Rows, row: int, *, phase: int, token: int, images: int, seed: tu
         counter[row] = 0
     rows.phase[row] = rows.path.phase[row, 0] = phase
     rows.token[row] = rows.path.token[row, 0] = token
-    rows.images[row] = images
+    rows.images[row], rows.path.fork[row] = images, NO_FORK
     rows.path.key[row, 0] = np.random.SeedSequence(seed).generate_state(2)
 
 

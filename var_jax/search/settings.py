@@ -21,8 +21,10 @@ class SearchSettings:
     max_depth: int = 10  # The paper's T_max. The perception is at depth 1.
     max_tokens: int = 1024  # For the whole tree, abandoned branches included.
     temperature: float = 0.0  # At 0, first tries are greedy and retries sample at 1.
+    fork_retries: bool = False  # At 0, a retry after a rejection is greedy too, but for one doubtful word.
     validators: tuple[str, ...] = ("geometric", "semantic", "coherence")  # Or FILE.py:FUNCTION.
     min_iou: float = 0.5  # The geometric validator's threshold.
+    max_overlap: float = 1.0  # The IoU above which it takes two boxes of a perception for one thing seen twice.
     min_coherence: float = 0.2  # The coherence validator's. A probe that cannot tell says 0.5, and must pass.
 
     # These change the speed and never the trees.
@@ -36,6 +38,7 @@ class SearchSettings:
         require(1 <= self.max_depth <= MAX_NUMBER, f"max_depth must be from 1 to {MAX_NUMBER}")
         require(self.plain or not self.text_only, "text_only goes with plain")
         require(self.temperature >= 0, "temperature must not be negative")
+        require(0 <= self.max_overlap <= 1, "max_overlap must be from 0 to 1")
         for name in ("max_children", "rows", "rows_per_prompt", "slice_tokens"):
             require(getattr(self, name) >= 1, f"{name} must be at least 1")
         for validator in self.validators:

@@ -10,8 +10,9 @@ import numpy as np
 from var_jax.data.images import Frame, to_original
 from var_jax.qwen.tokenizer import Tokenizer
 from var_jax.rewards.answers import normalise
+from var_jax.search.forks import fork
 from var_jax.search.rows import Rows
-from var_jax.trajectory.reply import ROOT, Rejection, Reply, Role, Stop, Vertex, map_boxes
+from var_jax.trajectory.reply import ROOT, Rejection, Reply, Role, Stop, Vertex, ancestry, map_boxes
 from var_jax.trajectory.text import reply_at
 from var_jax.trajectory.tokens import OPENERS, read_tokens
 
@@ -50,6 +51,12 @@ class Transcript:
         """Marks a vertex, and forgets all that was decoded after it."""
         self.vertices[index:] = [dataclasses.replace(self.vertices[index], rejection=rejection)]
         self._read = sum(len(vertex.tokens) for vertex in self.vertices)
+
+    def set_forks(self, rows: Rows) -> None:
+        """For each vertex above the one just rejected, since the search may move up to any of them."""
+        for depth, index in enumerate([0, *ancestry(self.vertices, len(self.vertices) - 1)[:-1]]):
+            retry = rows.path.children[self._row, depth] - 1
+            rows.path.fork[self._row, depth] = fork(self.vertices[index + 1], retry, self._tokenizer.kinds)
 
     def reply(self, rows: Rows) -> Reply:
         self.read(rows, rows.spent[self._row])

@@ -5,6 +5,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -34,6 +35,7 @@ class Tools(NamedTuple):
     follows: Callable[[Sequence[Check]], Sequence[float]]
     min_iou: float
     min_coherence: float
+    max_overlap: float
 
 
 # Gives a rejection for each check that fails.
@@ -41,16 +43,20 @@ Validator = Callable[[Sequence[Check], Tools], dict[Check, Rejection]]
 
 
 def geometric(checks: Sequence[Check], tools: Tools) -> dict[Check, Rejection]:
-    """Boxes are proper and inside their image, and agree with the perception's or, given labels, with gold."""
-    faults = {check: _geometric_fault(check, tools.min_iou) for check in checks}
+    """Boxes are proper, distinct and inside their image, and agree with the perception's or, given labels, with gold."""
+    faults = {check: _geometric_fault(check, tools) for check in checks}
     return {check: Rejection("geometric", fault) for check, fault in faults.items() if fault}
 
 
-def _geometric_fault(check: Check, min_iou: float) -> str | None:
+def _geometric_fault(check: Check, tools: Tools) -> str | None:
     vertex, gold = check.path[-1], check.labels.boxes if check.labels else None
     for box in vertex.boxes:
         if not inside(box, check.prompt.frames[box.image or 0].original):
             return f"box {box} is improper or outside the image"
+    if vertex.role == Role.PERCEPTION and tools.max_overlap < 1:
+        for box, other in itertools.combinations(vertex.boxes, 2):
+            if geometry.iou(box, other) > tools.max_overlap:
+                return f"{box} and {other} are one thing seen twice"
     if vertex.role == Role.PERCEPTION and gold is not None:
         overlap = geometry.geometric(vertex.boxes, gold)
     elif vertex.role == Role.NODE and vertex.boxes and gold is not None:
@@ -59,7 +65,7 @@ def _geometric_fault(check: Check, min_iou: float) -> str | None:
         overlap = min(geometry.coverage([box], by=check.path[0].boxes) for box in vertex.boxes)
     else:
         return None
-    return f"IoU {overlap:.2f} with {'the perception' if gold is None else 'gold'}" if overlap < min_iou else None
+    return f"IoU {overlap:.2f} with {'the perception' if gold is None else 'gold'}" if overlap < tools.min_iou else None
 
 
 def semantic(checks: Sequence[Check], tools: Tools) -> dict[Check, Rejection]:
