@@ -8,6 +8,7 @@ Hardware: 8 A100s of 80 GB, and a judge. Expected result: unknown; it has not be
 RSBench is left out unless you give `evaluation.sources.rsbench`.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -34,11 +35,11 @@ ROWS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-def add_rows(config: ConfigDict) -> None:
-    """Makes any config the row 3 of a Table 3."""
+def add_rows(config: ConfigDict, common: Mapping[str, Any] | None = None) -> None:
+    """Makes any config the row 3 of a Table 3. Every row gets the `common` changes."""
     config.sweep.update(name="table3", seeds=(0, 1, 2), reference="3")
     for number, (title, changes) in ROWS.items():
-        base.add_variant(config, number, changes, title)
+        base.add_variant(config, number, {**(common or {}), **changes}, title)
 
 
 def get_config() -> ConfigDict:

@@ -8,6 +8,11 @@ Hardware: two CPU cores, about 45 minutes. Expected result: row 3 near 0.75, row
 from ml_collections import ConfigDict
 from var_jax.configs import scenes, table3
 
+# How the trained models search, as `search_scenes` chose it on validation scenes.
+ROOMY = {"evaluation.search.max_tokens": 512}
+DISTINCT = {"evaluation.search.max_overlap": 0.5}  # No two things of a scene overlap, and a trace names each once.
+FORKED = {"evaluation.search.fork_retries": True}
+
 
 def row_3() -> ConfigDict:
     config = scenes.get_config()
@@ -19,5 +24,5 @@ def row_3() -> ConfigDict:
 
 
 def get_config() -> ConfigDict:
-    table3.add_rows(config := row_3())
+    table3.add_rows(config := row_3(), ROOMY | DISTINCT | FORKED | {"evaluation.search.max_children": 8})
     return config

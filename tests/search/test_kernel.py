@@ -88,9 +88,9 @@ HOSTILE = {
 
 
 @pytest.mark.parametrize("name", HOSTILE)
-@pytest.mark.parametrize("temperature", [0.0, 1.0])
-def test_hostile_logits_end_in_a_sound_reply(name, temperature):
-    settings, replies = search(HOSTILE[name], 64, temperature=temperature, max_tokens=100)
+@pytest.mark.parametrize("decoding", [{"temperature": 0.0}, {"temperature": 0.0, "fork_retries": True}, {}], ids=str)
+def test_hostile_logits_end_in_a_sound_reply(name, decoding):
+    settings, replies = search(HOSTILE[name], 64, max_tokens=100, **decoding)
     for reply in replies:
         assert_sound(reply, settings)
 

@@ -16,8 +16,10 @@ def check(*evidence, last=Role.NODE, labels=None):
     return Check(PROMPT, [Vertex(role, 0, 1, part) for role, part in zip(roles, evidence, strict=True)], labels)
 
 
-def rejects(validator, check, says="", chance=1.0):
-    tools = Tools(lambda questions: [says] * len(questions), lambda checks: [chance] * len(checks), 0.5, 0.5)
+def rejects(validator, check, says="", chance=1.0, max_overlap=1.0):
+    tools = Tools(
+        lambda questions: [says] * len(questions), lambda checks: [chance] * len(checks), 0.5, 0.5, max_overlap
+    )
     return validator([check], tools).get(check)
 
 
@@ -40,6 +42,14 @@ def rejects(validator, check, says="", chance=1.0):
 )
 def test_geometric(case, rejected):
     assert bool(rejects(geometric, case)) == rejected
+
+
+def test_a_perception_may_repeat_a_box_unless_its_overlap_is_limited():
+    half = Box(0, 0, 20, 10)  # Of the cat, so their IoU is 0.5.
+    assert not rejects(geometric, check((CAT, DOG, CAT)))
+    assert not rejects(geometric, check((CAT, DOG, half)), max_overlap=0.5)
+    assert "seen twice" in rejects(geometric, check((CAT, DOG, half)), max_overlap=0.49).reason
+    assert not rejects(geometric, check((CAT,), (CAT, CAT)), max_overlap=0.49)  # A node may point twice.
 
 
 def test_semantic_without_labels_judges_a_closed_answer_and_returns_to_the_root():

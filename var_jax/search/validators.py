@@ -43,7 +43,7 @@ Validator = Callable[[Sequence[Check], Tools], dict[Check, Rejection]]
 
 
 def geometric(checks: Sequence[Check], tools: Tools) -> dict[Check, Rejection]:
-    """Boxes are proper, distinct and inside their image, and agree with the perception's or, given labels, with gold."""
+    """Boxes are proper, distinct and in their image, and agree with the perception's or, given labels, with gold."""
     faults = {check: _geometric_fault(check, tools) for check in checks}
     return {check: Rejection("geometric", fault) for check, fault in faults.items() if fault}
 
