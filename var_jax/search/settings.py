@@ -1,6 +1,7 @@
 """What a search may do."""
 
 import dataclasses
+from typing import Any
 
 from var_jax import functions
 from var_jax.data.prompts import THINK
@@ -9,7 +10,8 @@ from var_jax.search.validators import VALIDATORS
 from var_jax.trajectory.grammar import MAX_NUMBER, MIN_TOKENS
 
 MAX_TOKENS = 65_536
-SPEED_ONLY = ("rows", "rows_per_prompt", "slice_tokens")
+_SPEED_ONLY = ("rows", "rows_per_prompt", "slice_tokens")
+_UNKEYED_AT_DEFAULT = ("fork_retries", "max_overlap")  # Stored stages and replies are found by keys that lack them.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +45,12 @@ class SearchSettings:
             require(getattr(self, name) >= 1, f"{name} must be at least 1")
         for validator in self.validators:
             functions.require_known(validator, VALIDATORS, "validators")
+
+    @property
+    def essence(self) -> dict[str, Any]:
+        """What a reply depends on, as the keys of stored results hold it."""
+        unset = [name for name in _UNKEYED_AT_DEFAULT if getattr(self, name) == getattr(SearchSettings, name)]
+        return {name: value for name, value in vars(self).items() if name not in (*_SPEED_ONLY, *unset)}
 
     @property
     def instruction(self) -> str:

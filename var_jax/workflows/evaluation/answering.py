@@ -23,7 +23,7 @@ from var_jax.evaluation.saved import said_in
 from var_jax.journal import Journal, key_of
 from var_jax.qwen.policy import Policy
 from var_jax.rewards.endpoint import Endpoint, user_turn
-from var_jax.search.settings import SPEED_ONLY, SearchSettings
+from var_jax.search.settings import SearchSettings
 from var_jax.trajectory.reply import Reply, Stop
 from var_jax.workflows.evaluation.tasks import Task
 
@@ -58,9 +58,8 @@ class Local:
         self.plain = search.plain and not search.text_only
         method |= {"votes": votes} if votes > 1 else {}
         self.method = {"search": dataclasses.asdict(search), "seed": seed, **method}
-        decoding = {name: value for name, value in vars(search).items() if name not in SPEED_ONLY}
         code = [functions.source(name).hex() for name in search.active_validators if functions.is_reference(name)]
-        self.key = key_of(weights, decoding, code, seed, method)
+        self.key = key_of(weights, search.essence, code, seed, method)
 
     def answer(self, queries: Sequence[Query], places: Sequence[int]) -> Iterator[tuple[int, Said]]:
         replies = sample(self.policy(), queries, self.search, lambda index: (self._seed, places[index]), self._votes)

@@ -118,7 +118,7 @@ def _bearing_on(stage: str, settings: RunSettings) -> dict[str, Any]:
     def by_content(value: Any) -> Any:
         if isinstance(value, dict):
             return {name: by_content(each) for name, each in value.items() if name != "data"}
-        if isinstance(value, list):
+        if isinstance(value, list | tuple):
             return list(map(by_content, value))
         if value in settings.functions_of(stage):
             return [functions.name_of(value), *(hashlib.sha256(code).hexdigest() for code in functions.sources(value))]
@@ -128,7 +128,7 @@ def _bearing_on(stage: str, settings: RunSettings) -> dict[str, Any]:
     is_random = stage != EVALUATION or not settings.search.plain or settings.search.temperature > 0
     is_random |= settings.evaluation.votes > 1
     groups = [stage, "dtype", "limits", *["search", "judge"] * searches, *["seed"] * is_random]
-    essence = claim.essence(settings)
+    essence = claim.essence(settings) | {"search": settings.search.essence}
     return {group: by_content(essence[group]) for group in groups}
 
 
