@@ -68,6 +68,9 @@ def run(main: Callable[[list[str]], None]) -> None:
 
     try:
         app.run(main, flags_parser=parse)
+    except BrokenPipeError:  # As after `| head`.
+        sys.stdout = None
+        sys.exit(128 + signal.SIGPIPE)
     except (UserError, flags.Error, OSError) as error:
         sys.exit(f"error: {error}")
     except Stopped as place:

@@ -38,8 +38,9 @@ def warn_of_an_idle_card() -> None:
         )
 
 
-def cache_compilations() -> None:
-    """On disk, so that a second launch compiles nothing."""
+def configure_libraries() -> None:
+    """As much as is harmless in a user's own program. Compilations go on disk, so that a second launch makes none."""
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # That PyTorch is absent is no news here.
     if jax.config.values["jax_compilation_cache_dir"] is None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
         jax.config.update("jax_compilation_cache_dir", str(home / "var-jax"))
@@ -50,6 +51,5 @@ def cache_compilations() -> None:
 def configure() -> None:
     """Before any device is used."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", str(GPU_SHARE))
-    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # That PyTorch is absent is no news here.
     os.environ["XLA_FLAGS"] = " ".join([*XLA_FLAGS, os.environ.get("XLA_FLAGS", "")])  # The last of a flag wins.
-    cache_compilations()
+    configure_libraries()

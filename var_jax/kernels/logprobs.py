@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from var_jax.kernels.blocks import gather
 from var_jax.kernels.plain import MASKED
 from var_jax.sharding import constrain, device_kind
 from var_jax.trajectory.kinds import token_mask
@@ -104,9 +105,6 @@ def chunked_logprobs(
     # Wanted tokens go first, so that the chunks that hold only prompt and padding are skipped.
     order = jnp.argsort(~wanted, axis=1)
     padded_order = jnp.pad(order, ((0, 0), (0, -length % chunk)), mode="edge")
-
-    def gather(x: Array, index: Int[Array, "batch picks"]) -> Array:
-        return jax.vmap(lambda row, picks: row[picks])(x, index)
 
     def score(inputs: tuple[Array, ...]) -> tuple[PerToken, PerToken]:
         hidden, allowed, tokens, wanted = inputs

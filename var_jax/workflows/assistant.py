@@ -72,7 +72,7 @@ def load(model: str | os.PathLike[str], *, dtype: str = "auto", mesh: MeshShape 
     It searches as it was trained to or, if it has not been cold-started, decodes in plain mode. By default the
     weights are split over all devices along the tensor axis, which suits one question at a time.
     """
-    runtime.cache_compilations()
+    runtime.configure_libraries()
     runtime.warn_of_an_idle_card()
     with models.opened(os.fspath(model)) as (_, contents, stamp):
         devices = decoding_mesh(make_mesh(mesh or MeshShape(fsdp=1, tensor=-1)))

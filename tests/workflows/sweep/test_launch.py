@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import time
 
 import pytest
@@ -17,6 +18,14 @@ from var_jax.workflows.sweep.launch import shares
 GRID = "--grid=grpo.kl_weight=0,0.5"
 RUNS = ("grpo.kl_weight=0.0-seed0", "grpo.kl_weight=0.5-seed0")
 DEADLY = "import os\ndef deadly(record, images, reply):\n    os._exit(9)\n"
+STALLS = """import os, pathlib, time
+def stalls(record, images, reply):
+    here = pathlib.Path(__file__).parent
+    if "SLURM_RESTART_COUNT" not in os.environ and any(map(os.path.getsize, here.glob("run/*/grpo/*/metrics.jsonl"))):
+        (here / "job").write_text(os.environ["SLURM_JOB_ID"])
+        time.sleep(600)
+"""
+needs_slurm = pytest.mark.skipif(not shutil.which("slurmctld") or os.geteuid() != 0, reason="needs Slurm, and root")
 
 
 def test_each_job_gets_its_own_gpus(tmp_path, monkeypatch):
@@ -99,7 +108,7 @@ def test_a_sweep_runs_in_place_on_two_hosts(changes, unbroken, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.xdist_group("launch")
-@pytest.mark.skipif(not shutil.which("slurmctld") or os.geteuid() != 0, reason="needs Slurm's daemons, and root")
+@needs_slurm
 def test_on_slurm_the_jobs_outlive_the_command_and_are_queued_once(changes, unbroken, tmp_path):
     flags = [*deadly_grid(changes, tmp_path), "--slurm", "--config.sweep.slurm.cpus=1"]
     with cluster(tmp_path / "slurm") as env:
@@ -112,3 +121,26 @@ def test_on_slurm_the_jobs_outlive_the_command_and_are_queued_once(changes, unbr
         assert "deadly-seed0: grpo failed: Slurm job" in finish(launch("sweep", *flags, env=env), status=1)[1]
     assert len(list(tmp_path.glob("run/stages/*/*/slurm/*_submission.sh"))) == 7
     assert_only_the_deadly_run_failed(tmp_path / "run", unbroken)
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("launch")
+@needs_slurm
+def test_on_slurm_a_job_that_runs_out_of_time_is_queued_again_and_resumes(changes, tmp_path):
+    (tmp_path / "stalls.py").write_text(STALLS)
+    rewards = (*changes["grpo.reward_functions"], f"{tmp_path}/stalls.py:stalls")
+    changes = changes | {"cold_start.steps": 0, "grpo.steps": 3, "grpo.reward_functions": rewards}
+    flags = flags_of(changes | {"checkpoints.every_steps": 1, "sweep.slurm.cpus": 1}, tmp_path / "run")
+    with cluster(tmp_path / "slurm") as env:
+        process = launch("sweep", *flags, "--slurm", env=env)
+        wait_for(lambda: (tmp_path / "job").exists() and (tmp_path / "job").read_text())
+        wait_for(lambda: list(tmp_path.glob("run/stages/grpo/*/checkpoints/grpo/1")))
+        job = (tmp_path / "job").read_text()
+        # Slurm warns a job 90 seconds before its limit, so that is now.
+        shorten = ["scontrol", "update", f"JobId={job}", "TimeLimit=2"]
+        subprocess.run(shorten, env=os.environ | env, check=True)
+        finish(process)
+    (grpo,) = tmp_path.glob("run/stages/grpo/*")
+    assert "Requeued job" in "".join(log.read_text() for log in grpo.glob("slurm/*_log.out"))
+    assert [line["step"] for line in metrics_of(grpo)] == [1, 2, 3]
+    assert not json.loads((tmp_path / "run/results.json").read_text())["failed"]
