@@ -2,7 +2,7 @@
 
     var-jax sweep --config=search_scenes --workdir=runs/search --config.sweep.stages=runs/table3_scenes/stages
 
-Hardware: two CPU cores, 5 minutes after `table3_scenes`. Expected result: validators gain 1 to 2 points.
+Hardware: two CPU cores, 12 minutes after `table3_scenes`. Expected result: the full search gains 5 points.
 """
 
 from ml_collections import ConfigDict

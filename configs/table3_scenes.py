@@ -2,7 +2,7 @@
 
     var-jax sweep --config=table3_scenes --workdir=runs/table3_scenes --parallel=2
 
-Hardware: two CPU cores, about 45 minutes. Expected result: row 3 near 0.75, row 2 near 0.70; see docs/ablations.md.
+Hardware: two CPU cores, 46 minutes. Expected result: row 3 near 0.78, row 2 near 0.70; see docs/ablations.md.
 """
 
 from ml_collections import ConfigDict
