@@ -2,7 +2,7 @@
 
     var-jax demo --workdir=runs/demo
 
-Hardware: two CPU cores, 4 to 15 minutes. Expected result: VAR at 0.88 to 0.98 accuracy; see docs/results.md.
+Hardware: two CPU cores, 4 to 10 minutes. Expected result: VAR at 0.88 to 0.98 accuracy; see docs/results.md.
 """
 
 from ml_collections import ConfigDict
