@@ -8,7 +8,7 @@ Hardware: two CPU cores, 46 minutes. Expected result: row 3 near 0.78, row 2 nea
 from ml_collections import ConfigDict
 from var_jax.configs import scenes, table3
 
-# How the trained models search, as `search_scenes` chose it on validation scenes.
+# How the trained models search, as chosen on validation scenes. `search_scenes` shows what each part adds.
 ROOMY = {"evaluation.search.max_tokens": 512}
 DISTINCT = {"evaluation.search.max_overlap": 0.5}  # No two things of a scene overlap, and a trace names each once.
 FORKED = {"evaluation.search.fork_retries": True}

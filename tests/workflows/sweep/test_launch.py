@@ -135,12 +135,11 @@ def test_on_slurm_a_job_that_runs_out_of_time_is_queued_again_and_resumes(change
         process = launch("sweep", *flags, "--slurm", env=env)
         wait_for(lambda: (tmp_path / "job").exists() and (tmp_path / "job").read_text())
         wait_for(lambda: list(tmp_path.glob("run/stages/grpo/*/checkpoints/grpo/1")))
-        job = (tmp_path / "job").read_text()
-        # Slurm warns a job 90 seconds before its limit, so that is now.
-        shorten = ["scontrol", "update", f"JobId={job}", "TimeLimit=2"]
-        subprocess.run(shorten, env=os.environ | env, check=True)
+        # The warning that the job asked for. A limit short enough to wait for would cut its second start short too.
+        subprocess.run(["scancel", "--signal=USR2", (tmp_path / "job").read_text()], env=os.environ | env, check=True)
         finish(process)
     (grpo,) = tmp_path.glob("run/stages/grpo/*")
+    assert "--signal=USR2@" in next(grpo.glob("slurm/*_submission.sh")).read_text()
     assert "Requeued job" in "".join(log.read_text() for log in grpo.glob("slurm/*_log.out"))
     assert [line["step"] for line in metrics_of(grpo)] == [1, 2, 3]
     assert not json.loads((tmp_path / "run/results.json").read_text())["failed"]
